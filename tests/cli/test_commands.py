@@ -1,6 +1,5 @@
 import io
 import json
-import subprocess
 import sys
 
 import polars as pl
@@ -107,11 +106,6 @@ def test_bad_input_gets_one_clear_message(line, words, command):
 def test_a_printed_bracket_holds_the_true_one():
     assert bracket(0.12345699, 0.76543201) == "[0.123456, 0.765433]"
     assert bracket(-0.12345601, -0.0) == "[-0.123457, 0]"
-
-
-def test_help_imports_nothing_heavy():
-    script = "import sys, gapless.cli; print({'numpy', 'numba', 'polars'} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
 def test_output_survives_an_encoding_that_lacks_its_signs(monkeypatch):

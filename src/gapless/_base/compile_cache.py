@@ -12,6 +12,7 @@ import os
 import pickle
 import sys
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,21 @@ _CHECKSUM_BYTES = 32
 
 
 class CompileCache(NullCache):  # type: ignore[misc]
-    """The cache of one function, whose `name` holds a hash of all the code that it can reach."""
+    """The cache of one function, whose `name` holds a hash of all the code that it can reach.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    With no name, nothing is kept. The `listeners` are called whenever it must be compiled.
+    """
+
+    def __init__(self, name: str | None, listeners: list[Callable[[], None]]) -> None:
+        self._name, self._listeners = name, listeners
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        found = self._load(signature, context) if self._name else None
+        for listener in self._listeners if found is None else ():
+            listener()
+        return found
+
+    def _load(self, signature: Any, context: Any) -> Any:
         context.refresh()
         for folder in _folders():
             with suppress(OSError):
@@ -45,7 +55,8 @@ class CompileCache(NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if result.library.has_dynamic_globals:  # addresses that hold in this process alone
+        # Dynamic globals are addresses that hold in this process alone.
+        if not self._name or result.library.has_dynamic_globals:
             return
         payload, name = dumps(result._reduce()), self._file(signature, result.codegen)
         for folder in _folders():

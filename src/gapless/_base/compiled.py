@@ -4,6 +4,8 @@
 `generic`  a kernel whose body is chosen by the class of its first argument, a NamedTuple.
 `entry`    a function for Python to call: compiled, cached on disk, and free of the GIL.
 
+An entry may be a `light_entry`, which spares small problems the wait for Numba.
+
 All three compile without Numba's runtime. Nothing inside them can allocate, and in return a
 NamedTuple of arrays is passed around with no reference counting. Indices are not checked.
 
@@ -15,6 +17,7 @@ import dis
 import functools
 import hashlib
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType, UnionType
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints
@@ -32,6 +35,9 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Numba takes half a second to import, so it hears of these only when it is first needed.
 _unregistered: list[Any] = []
 _registration = threading.Lock()
+
+# What to do when a compilation begins. A command tells its user.
+compile_listeners: list[Callable[[], None]] = []
 
 
 def kernel(function: Function) -> Function:
@@ -105,11 +111,32 @@ class entry(Generic[Arguments, Result]):
         stamp = hashlib.sha256(repr(reached).encode()).hexdigest()[:16]
         copy.__qualname__ = f"{source.__qualname__}_{stamp}"
         dispatcher = _numba().njit(copy, nogil=True, **_OPTIONS)
-        if ours:
-            from gapless._base.compile_cache import CompileCache
 
-            dispatcher._cache = CompileCache(copy.__qualname__)
+        from gapless._base.compile_cache import CompileCache
+
+        dispatcher._cache = CompileCache(copy.__qualname__ if ours else None, compile_listeners)
         return dispatcher
+
+
+class light_entry(entry[Arguments, Result]):
+    """An entry that runs as plain Python on a small record, for less time than Numba takes to load.
+
+    The record is its first argument, and must limit its work. Both ways must give the same bits,
+    so it may not use `sum`, which adds in another order, or let a whole number overflow.
+    """
+
+    MOST_NUMBERS = 1_000
+    seconds_left = 0.1  # for all of them together
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        record: Any = args[0]
+        if light_entry.seconds_left <= 0 or sum(map(np.size, record)) > self.MOST_NUMBERS:
+            return super().__call__(*args, **kwargs)
+        began = time.thread_time()
+        with np.errstate(all="ignore"):
+            result = self._function(*args, **kwargs)
+        light_entry.seconds_left -= time.thread_time() - began
+        return result
 
 
 def _numba() -> Any:
@@ -131,6 +158,7 @@ def _numba() -> Any:
         options = {**_OPTIONS, "forceinline": True, "pipeline_class": KernelCompiler}
         overload(function, jit_options=options, strict=False)(body_for)
 
+    light_entry.seconds_left = 0.0
     with _registration:
         while _unregistered:
             register(_unregistered.pop())

@@ -24,7 +24,6 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
 from gapless._base.arrays import Flags, Floats, Ints, distinct
 from gapless._base.compiled import entry, unsigned
@@ -105,6 +104,8 @@ def _results(wins: Flags, losses: Flags, partner: Ints) -> Ints:
 
 def _by_cell(table: Ints, cell_of: Ints) -> float:
     """From the counts of each entry and value. Entries stand in the order of their cells."""
+    from scipy.special import gammaln, xlogy
+
     if len(table) == 0:
         return -math.inf
     outcomes = np.bincount(cell_of)
@@ -121,6 +122,8 @@ def _by_cell(table: Ints, cell_of: Ints) -> float:
 
 
 def _by_pairs(tosses: Ints) -> float:
+    from scipy.special import gammaln
+
     tosses = tosses[tosses.any(axis=1)]
     more, fewer = (pick(tosses[:, _WIN], tosses[:, _LOSS]) for pick in (np.maximum, np.minimum))
     fewer = np.minimum(more, fewer + tosses[:, _UNFINISHED])

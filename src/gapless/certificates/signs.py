@@ -8,7 +8,6 @@ test, with the spending of error of Lan and DeMets (1983). It is exact, given wh
 """
 
 import numpy as np
-from scipy import special
 
 from gapless._base.arrays import Floats
 
@@ -17,6 +16,8 @@ MOST_PLANNED = 2_000  # beyond this, spending δ evenly over the trials is no be
 
 def proves_better(differences: Floats, planned: int, delta: float) -> bool:
     """From `differences` of 1, 0 or −1 in the order of play. Those past `planned` are not used."""
+    from scipy import special
+
     differences = differences[:planned]
     # A count can be removed only if a test of fixed size would reject it, which is quick to see.
     won, differing = (differences > 0).cumsum(), (differences != 0).cumsum()

@@ -3,6 +3,7 @@
 Each imports the library inside its own body, so that `--help` does not wait for it.
 """
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -99,6 +100,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is ours, and `working` will switch the collector on again
+        gc.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack ± or a user's names
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,5 +1,6 @@
 """Printing. Results go to standard output, and progress and all else to standard error."""
 
+import gc
 import json
 import signal
 import sys
@@ -8,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -134,21 +136,18 @@ def _how_to_go_on(folder: Path | None, overwrites: bool) -> str:
 @contextmanager
 def working() -> Iterator[None]:
     """Around a command's work: say when it compiles, and keep users' prints off the results."""
-    from numba.core import event
+    from gapless._base.compiled import compile_listeners
 
-    class Notice(event.Listener):  # type: ignore[misc]
-        told = False
-
-        def on_start(self, _: object) -> None:
-            if not self.told:
-                self.told = True
-                complain("Compiling. This is done once, and later runs start at once.")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Notice()), redirect_stdout(sys.stderr):
-        yield
+    if not gc.isenabled():
+        gc.freeze()  # modules are never garbage, and searching them slows a short command
+        gc.enable()
+    notice = cache(lambda: complain("Compiling. This is done once, and later runs start at once."))
+    compile_listeners.append(notice)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        compile_listeners.remove(notice)
 
 
 @contextmanager

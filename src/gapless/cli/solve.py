@@ -33,7 +33,6 @@ def solve(
     from gapless.planning.solution import solve as solve_problem
     from gapless.reporting import solution as results
     from gapless.reporting.folders import Destination
-    from gapless.reporting.run import save_policy
 
     with working():
         problem = arguments.load_problem(source, horizon, discount, start, options, average)
@@ -45,6 +44,8 @@ def solve(
             compared = results.compare(problem, solution, baseline, top) if baseline else None
             summary = results.summary(problem, solution, compared)
             if (folder := workspace.results) is not None:
+                from gapless.reporting.run import save_policy
+
                 save_policy(solution.policy, folder)
                 results.save_report(folder, problem, solution, compared)
                 write_json(folder / "summary.json", strict(summary))
@@ -74,7 +75,7 @@ def convert(
 ) -> None:
     """Save a known model as a transition table, or in a compact binary form."""
     from gapless.problems.tables.transitions import check_target, write_problem
-    from gapless.reporting.run import describe_problem
+    from gapless.reporting.facts import describe_problem
 
     check_target(file, overwrite=overwrite)  # before a load that may take long
     with working():

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gapless._base.arrays import Floats, Ints, items
 from gapless._base.errors import SettingError, unknown
@@ -36,6 +35,8 @@ def titles_of(given: object) -> list[str]:
 
 def from_columns(log: ContextLog, titles: list[str], actions: int) -> Play:
     """One column holds the policy's chance of the logged action. Several hold every action's."""
+    from scipy import sparse
+
     known = other_columns(log.sheet, every=True)
     for title in (title for title in titles if title not in known):
         raise SettingError(unknown("column for a policy", title, known))
@@ -61,6 +62,8 @@ def from_columns(log: ContextLog, titles: list[str], actions: int) -> Play:
 
 
 def uniform(log: ContextLog, actions: int) -> Play:
+    from scipy import sparse
+
     chance = np.full(len(log.step), 1 / actions)
     if len(chance) * actions > 100 * _ROWS_AT_ONCE:
         return Play(chance, chance)
@@ -131,6 +134,8 @@ def _check_arguments(policy: Function, role: str) -> None:
 
 
 def _of_entries(log: ContextLog, actions: int, row: Ints, action: Ints, chance: Floats) -> Play:
+    from scipy import sparse
+
     return _of_table(log, sparse.csr_array((chance, (row, action)), (len(log.step), actions)))
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from gapless._base.arrays import Floats, Range
 from gapless._base.errors import ProblemError, SettingError
@@ -259,6 +258,8 @@ def _is_steady(log: CheckedLog) -> bool:
 
 
 def _play(log: CheckedLog, policy: Policy | None) -> Play | None:
+    from scipy import sparse
+
     if policy is None:
         return None
     nodes, moves, weight = policy.nodes, log.moves, policy.slot_weights()

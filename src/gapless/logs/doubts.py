@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
-from scipy.special import gammaln
 
 from gapless._base.arrays import Flags, Floats, Ints, items
 from gapless._base.errors import ProblemError
@@ -270,6 +269,8 @@ def _by_design(history: History) -> bool:
 
 def _other_starts(log: Suspect, terminal: Flags) -> str | None:
     """Test the logged starts against the problem's own distribution, by a Dirichlet mixture."""
+    from scipy.special import gammaln
+
     if log.start is None:
         return None
     plays = ~terminal[log.start.states]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapless._base.arrays import Flags, Floats, Ints, Range, constant, groups, items, offsets
-from gapless._base.compiled import entry, kernel
+from gapless._base.compiled import entry, kernel, light_entry
 from gapless._base.limits import MAX_STATES
 from gapless.model.nodes import Nodes, require_layers
 from gapless.model.space import Space
@@ -312,7 +312,7 @@ def _enqueue_successors(table: Table, state: int, seen: Flags, queue: Ints, size
     return size
 
 
-@entry
+@light_entry
 def _successors(table: Table, states: Ints, seen: Flags, found: Ints) -> int:
     size = 0
     for state in states:
@@ -322,7 +322,7 @@ def _successors(table: Table, states: Ints, seen: Flags, found: Ints) -> int:
     return size
 
 
-@entry
+@light_entry
 def _search(table: Table, seen: Flags, queue: Ints, size: int) -> None:
     done = 0
     while done < size:
@@ -346,7 +346,7 @@ def _topological_depths(table: Table, waiting: Ints, queue: Ints, size: int, dep
     return size
 
 
-@entry
+@light_entry
 def _extremes(table: Table, states: Ints, discount: float, later: Floats, now: Floats) -> Range:
     """Back up the worst (column 0) and the best (column 1) path from each of `states`."""
     bottom = top = 0.0

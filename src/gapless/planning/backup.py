@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapless._base.arrays import Floats, Ints, totals
-from gapless._base.compiled import entry, kernel, unsigned
+from gapless._base.compiled import kernel, light_entry, unsigned
 from gapless._base.limits import cores
 from gapless.model.graph import components, terminal_states
 from gapless.model.nodes import Nodes
@@ -131,7 +131,7 @@ def action_value(table: Table, choice: int, discount: float, later: Floats) -> f
     return table.mean_reward[at] + discount * total
 
 
-@entry
+@light_entry
 def _back_up(
     table: Table,
     states: Ints,
@@ -164,7 +164,7 @@ def _back_up(
         slot += count
 
 
-@entry
+@light_entry
 def _action_values(
     table: Table, states: Ints, discount: float, later: Floats, values: Floats
 ) -> None:
@@ -229,7 +229,7 @@ def sweep_order(table: Table) -> Order:
     return Order(states, np.r_[opens, len(states)])
 
 
-@entry
+@light_entry
 def settle(table: Table, order: Order, values: Floats, play: Ints, slack: float) -> bool:
     """Value iteration in place. Returns whether the changes fell to `slack`, or to rounding."""
     settled = True

@@ -7,20 +7,21 @@ for this goes to a sparse solver.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import SuperLU, bicgstab, splu
 
 from gapless._base.arrays import Flags, Floats, Ints, items, offsets, totals
-from gapless._base.compiled import entry, kernel
+from gapless._base.compiled import kernel, light_entry
 from gapless._base.errors import ProblemError
 from gapless.model.graph import terminal_states, transition_matrix
 from gapless.model.policy import Policy
 from gapless.model.table import Table
 from gapless.planning.backup import Order, sweep_order
+
+if TYPE_CHECKING:
+    from scipy import sparse
+    from scipy.sparse.linalg import SuperLU
 
 _STATES_FOR_DIRECT_SOLVE = 2_000
 _KRYLOV_ITERATIONS = 300
@@ -62,6 +63,8 @@ def chain_values(table: Table, play: Ints, discount: float, moving: Flags, guess
 
     The caller checks the residual: no bound rests on this solution being accurate.
     """
+    from scipy import sparse
+
     states = np.flatnonzero(moving)
     choice = table.first_choice[states] + play[states]
     matrix = sparse.eye_array(len(states)) - discount * transition_matrix(table)[choice][:, states]
@@ -90,7 +93,7 @@ class LinearSystem:
     opposite. So a large system tries the one, and falls back on the other.
     """
 
-    def __init__(self, matrix: sparse.sparray) -> None:
+    def __init__(self, matrix: "sparse.sparray") -> None:
         self._matrix = matrix
         self._iterative = matrix.shape[0] > _STATES_FOR_DIRECT_SOLVE
 
@@ -103,6 +106,8 @@ class LinearSystem:
         return self._factors.solve(target)
 
     def _iterate(self, target: Floats) -> Floats | None:
+        from scipy.sparse.linalg import bicgstab
+
         scale = np.abs(target).max()  # the method's tests for breakdown are absolute
         with np.errstate(all="ignore"):
             found, _ = bicgstab(self._matrix, target / scale, rtol=1e-8, maxiter=_KRYLOV_ITERATIONS)
@@ -110,7 +115,9 @@ class LinearSystem:
         return scale * found if residual <= 1e-5 else None
 
     @cached_property
-    def _factors(self) -> SuperLU:
+    def _factors(self) -> "SuperLU":
+        from scipy.sparse.linalg import splu
+
         try:
             return splu(self._matrix.tocsc())
         except RuntimeError as error:
@@ -145,6 +152,8 @@ def _work(states: int, size: int, width: int) -> _Work:
 
 
 def _large_group(chain: Table, states: Ints, values: Floats) -> None:
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
     within = _moves_within(chain, states)
     order = reverse_cuthill_mckee(within)
     width = int(np.abs(np.subtract(*np.argsort(order)[np.array(within.tocoo().coords)])).max())
@@ -165,15 +174,19 @@ def _outcomes(chain: Table, states: Ints) -> tuple[Ints, Ints, Floats]:
     return row[moves], chain.next_state[outcome[moves]], chain.probability[outcome[moves]]
 
 
-def _moves_within(chain: Table, states: Ints) -> sparse.csr_array:
+def _moves_within(chain: Table, states: Ints) -> "sparse.csr_array":
+    from scipy import sparse
+
     row, target, chance = _outcomes(chain, states)
     column = np.searchsorted(states, target).clip(max=len(states) - 1)
     inside = states[column] == target
     return sparse.csr_array((chance[inside], (row[inside], column[inside])), (len(states),) * 2)
 
 
-def _solve_sparse(chain: Table, states: Ints, within: sparse.csr_array, values: Floats) -> None:
+def _solve_sparse(chain: Table, states: Ints, within: "sparse.csr_array", values: Floats) -> None:
     """Residuals are sums of differences, so that a row that sums to 1 − 10⁻¹⁶ does not leak."""
+    from scipy import sparse
+
     row, target, chance = _outcomes(chain, states)
     system = LinearSystem(sparse.diags_array(np.bincount(row, chance)) - within)
     for _ in range(REFINEMENTS):
@@ -184,7 +197,7 @@ def _solve_sparse(chain: Table, states: Ints, within: sparse.csr_array, values: 
         raise SingularError
 
 
-@entry
+@light_entry
 def _small_groups(chain: Table, order: Order, begin: int, work: _Work, values: Floats) -> int:
     """Solve the groups from `begin` on. Returns the first that `work` has no room for."""
     for group in range(begin, len(order.first) - 1):
@@ -249,7 +262,10 @@ def _eliminate(size: int, width: int, work: _Work) -> None:
     for pivot in range(size):
         stop = min(size, pivot + width + 1)
         onward = work.band[_later(pivot, width, pivot, stop)]
-        moving = work.leaving[pivot] + onward.sum()  # 1 − the chance of a loop, without the minus
+        moving = 0.0
+        for chance in onward:
+            moving += chance
+        moving += work.leaving[pivot]  # 1 − the chance of a loop, without the minus
         work.leaving[pivot] /= moving
         work.gathered[pivot] /= moving
         for column in range(len(onward)):

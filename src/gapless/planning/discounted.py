@@ -9,7 +9,6 @@ strategy iteration supplies better values. The error reported always comes from 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
 from gapless._base.arrays import Floats, Ints
 from gapless.model.policy import OPEN
@@ -61,6 +60,8 @@ def _iterate(
 
 def _follower(table: Table, discount: float) -> Callable[[Ints, Floats], Floats]:
     """A function that takes values through sweeps which keep to the given actions."""
+    from scipy import sparse
+
     # An empty last row stands in for the choice that a terminal state does not have.
     first = np.append(table.first_outcome, table.first_outcome[-1]).astype(np.int32)
     shape = len(first) - 1, len(table.owner)

@@ -18,8 +18,8 @@ from gapless.model.policy import Policy
 from gapless.model.space import MAX, MIN
 from gapless.policies.files import write_policy
 from gapless.reporting import episodes
+from gapless.reporting.facts import Fact, describe_problem
 from gapless.reporting.numbers import bracket, number, strict
-from gapless.reporting.run import Fact, describe_problem
 
 if TYPE_CHECKING:
     import polars as pl

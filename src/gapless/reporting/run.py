@@ -9,11 +9,11 @@ from typing import Any
 
 from gapless._base.archives import RESULTS
 from gapless._base.storage import write_bytes
+from gapless.model.naming import name_of
 from gapless.model.policy import Policy
-from gapless.model.problem import Problem
+from gapless.reporting.facts import Fact, describe_problem
 from gapless.reporting.numbers import bracket, number, strict
 from gapless.runs.loops import RECENT_EPISODES
-from gapless.runs.request import name_of
 from gapless.runs.run import Run
 
 OUTPUTS = (
@@ -24,8 +24,6 @@ OUTPUTS = (
     "policy.npz",
     "mixture.npz",
 )
-
-Fact = tuple[str, str | None]
 
 
 def of_runs(runs: Sequence[Run]) -> list[Fact]:
@@ -115,18 +113,6 @@ def _estimate(run: Run) -> str | None:
         return None
     ends = " to ".join(number(end) for end in run.estimate if end is not None)
     return f"{ends} (the learner's own, with no guarantee)"
-
-
-def describe_problem(problem: Problem) -> dict[str, Any]:
-    return {
-        "name": problem.name,
-        "horizon": problem.horizon,
-        "discount": problem.discount,
-        **({"average": True} if problem.average else {}),
-        "options": {name: name_of(value) for name, value in problem.options.items()},
-        "hash": problem.fingerprint,
-        "notes": list(problem.notes),
-    }
 
 
 def summary(runs: Sequence[Run]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from gapless._base.archives import write_json
 from gapless._base.storage import write_bytes
+from gapless.model.naming import name_of
 from gapless.model.problem import Problem
 from gapless.reporting import run as facts
 from gapless.reporting.charts import Chart, Series, bracket_chart, loss_charts
@@ -15,7 +16,6 @@ from gapless.reporting.numbers import number, strict
 from gapless.reporting.page import Block, Facts, Grid, Picture, Section, bullets, render
 from gapless.reporting.policy.report import sections_for
 from gapless.reporting.run import run_provenance, save_policy, summary, write_parquet
-from gapless.runs.request import name_of
 from gapless.runs.run import Run
 
 _MOST_SEEDS_UNFOLDED = 12

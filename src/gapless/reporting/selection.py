@@ -6,8 +6,8 @@ from gapless._base.archives import write_json
 from gapless.evaluation.selection import Selection
 from gapless.reporting import episodes
 from gapless.reporting.decision import with_confidence
+from gapless.reporting.facts import Fact, describe_problem
 from gapless.reporting.numbers import bracket, number, printable, strict
-from gapless.reporting.run import Fact, describe_problem
 
 LEAD = (
     "A lead is a policy's value less the first one's, on the same seeds. Its bounds hold for all "

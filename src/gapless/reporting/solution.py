@@ -11,8 +11,8 @@ from gapless._base.options import option
 from gapless.model.policy import Policy
 from gapless.model.problem import Problem
 from gapless.planning.solution import Solution
+from gapless.reporting.facts import Fact, describe_problem
 from gapless.reporting.numbers import number
-from gapless.reporting.run import Fact, describe_problem
 from gapless.simulation.resources import Resources
 
 if TYPE_CHECKING:

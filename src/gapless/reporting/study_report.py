@@ -8,6 +8,7 @@ from gapless._base.storage import storage_errors, write_bytes
 from gapless.experiments.studies.cells import Cell
 from gapless.experiments.studies.intervals import LEVEL, RESAMPLES
 from gapless.experiments.studies.results import Results
+from gapless.reporting.facts import describe_problem
 from gapless.reporting.latex import escaped, tabular
 from gapless.reporting.numbers import number, slug, strict
 from gapless.reporting.page import (
@@ -21,7 +22,7 @@ from gapless.reporting.page import (
     save_chart,
     save_page,
 )
-from gapless.reporting.run import describe_problem, write_parquet
+from gapless.reporting.run import write_parquet
 from gapless.reporting.study import (
     LEGEND,
     about_intervals,

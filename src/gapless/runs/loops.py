@@ -33,13 +33,14 @@ from gapless.learners.base import (
 )
 from gapless.logs.writer import LogWriter
 from gapless.model.models import Continuum
+from gapless.model.naming import name_of
 from gapless.model.objective import BoundedTotal, Discounted, Horizon
 from gapless.model.policy import Policy
 from gapless.model.prior import PriorKnowledge
 from gapless.model.problem import Problem
 from gapless.runs.meters import Meter, notice, regret_at, rival_action, start_meter
 from gapless.runs.opponents import Opponent
-from gapless.runs.request import Request, Stopping, name_of
+from gapless.runs.request import Request, Stopping
 from gapless.runs.truth import Instruments
 from gapless.runs.worlds import TableWorld, World, begin, move, options, see
 

@@ -8,12 +8,12 @@ from gapless._base.errors import SettingError
 from gapless._base.options import option
 from gapless.evaluation.players import Player
 from gapless.model.models import Unlisted
+from gapless.model.naming import name_of
 from gapless.model.policy import Policy
 from gapless.model.problem import Problem
 from gapless.model.space import MIN
 from gapless.planning.evaluation import check_covers
 from gapless.policies.given import match_by_name, resolve_policy
-from gapless.runs.request import name_of
 
 NAMES = ("random", "optimal", "best-response")
 

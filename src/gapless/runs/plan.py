@@ -25,6 +25,7 @@ from gapless.learners.linear.learner import FeatureLearner
 from gapless.learners.total_kl_vi import TotalKlVi
 from gapless.learners.uniform import Uniform
 from gapless.model.models import Continuum, LowRank, Outline, Sampled, Tabular, Unlisted
+from gapless.model.naming import name_of
 from gapless.model.objective import BoundedTotal
 from gapless.model.problem import Problem
 from gapless.runs.audits import Certifier, FromCounts, GameAudit, LowerEndAlone, MdpAudit, TurnAudit
@@ -32,7 +33,7 @@ from gapless.runs.linear_passes import LinearPasses
 from gapless.runs.loops import Loop
 from gapless.runs.opponents import Opponent, find_opponent, unlisted_opponent
 from gapless.runs.plugins import PythonLearner, adapted
-from gapless.runs.request import Request, Stopping, name_of
+from gapless.runs.request import Request, Stopping
 from gapless.runs.truth import GroundTruth
 from gapless.runs.turn_players import AgentPlayer, UniformPlayer
 from gapless.simulation.resources import Resources

@@ -3,14 +3,10 @@
 Options that only say where the run is played, such as the number of workers, are in `Resources`.
 """
 
-import hashlib
 import json
-from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from gapless._base.options import option
@@ -18,8 +14,8 @@ from gapless._base.settings import Settings
 from gapless.certificates.certificate import Width
 from gapless.certificates.refutation import assumed
 from gapless.learners.base import DEFAULT, Preset, RunPlan
+from gapless.model.naming import name_of
 from gapless.model.objective import BoundedTotal, Discounted, Horizon, Learnable
-from gapless.model.policy import Policy
 
 UNLIMITED = 2**62
 MOST_AGENTS = 100_000
@@ -114,31 +110,6 @@ class Request(Settings):
         settings = {name: name_of(value) for name, value in self.settings.items()}
         own = {name: value for name, value in self if name != "assume"}
         return {**own, **named, "settings": settings}
-
-
-def name_of(value: Any) -> Any:
-    """A setting as JSON. Code is given by its name, and an array or a policy by a hash."""
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, list | tuple):
-        return [name_of(item) for item in value]
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: name_of(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | Policy):
-        if isinstance(value, Policy):
-            value.check()
-        array = value if isinstance(value, np.ndarray) else value.slot_weights()
-        return f"{type(value).__name__} {hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
-    if isinstance(value, Path):
-        return str(value)
-    named = value if hasattr(value, "__qualname__") else type(value)
-    name = f"py:{named.__module__}:{named.__qualname__}"
-    if isinstance(value, Mapping | Set):  # which JSON cannot hold
-        items = value.items() if isinstance(value, Mapping) else value
-        return " ".join([name, *sorted(repr(name_of(item)) for item in items)])
-    return name
 
 
 def names_object(named: Any) -> bool:

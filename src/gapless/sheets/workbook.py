@@ -12,8 +12,6 @@ from zipfile import ZipFile
 import fastexcel
 import numpy as np
 import polars as pl
-import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
 
 from gapless._base.errors import ProblemError, SettingError, unknown
 from gapless._base.limits import require_at_most
@@ -119,6 +117,8 @@ def _column_number(letters: str) -> int:
 
 
 def write_workbook(frame: pl.DataFrame, file: BinaryIO) -> None:
+    from xlsxwriter.exceptions import FileCreateError
+
     require_at_most(len(frame), MAX_ROWS, "rows for a worksheet", _USE_CSV)
     names = [name for name, kind in frame.schema.items() if kind == pl.String]
     for name in names:
@@ -141,6 +141,8 @@ def _check_text(cells: pl.Series) -> None:
 
 
 def _write_rows(frame: pl.DataFrame, file: BinaryIO) -> None:
+    import xlsxwriter
+
     where = "in_memory" if len(frame) <= _ROWS_IN_MEMORY else "constant_memory"
     with xlsxwriter.Workbook(file, {where: True}) as book:
         sheet = book.add_worksheet()

@@ -15,8 +15,9 @@ from pydantic import Field, StrictBool, StrictInt, field_validator, model_valida
 from gapless._base.errors import GaplessError, SettingError, StorageError, unknown
 from gapless._base.limits import require_at_most
 from gapless._base.settings import Settings, checked
+from gapless.model.naming import name_of
 from gapless.model.problem import Problem
-from gapless.runs.request import Request, name_of
+from gapless.runs.request import Request
 
 MOST_PROBLEMS = 200  # each gets figures of its own
 MOST_ALGORITHMS = 1_000
