@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv lives inside the environment that it manages, so a sync must leave it there.
 SYNC := $(BIN)/uv sync --frozen --inexact --quiet
 
-.PHONY: demo test lint bench dev
+.PHONY: demo test lint bench reference docs dev
 
 demo: $(BIN)/uv
 	$(SYNC) --no-dev
@@ -22,6 +22,12 @@ lint: dev
 
 bench: dev
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+reference: dev
+	$(BIN)/python docs/generate.py
+
+docs: reference
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest tests/test_docs.py --refresh-docs
 
 # stormpy has wheels for few systems, and building it means building Storm.
 dev: $(BIN)/uv

@@ -2,7 +2,7 @@
 
     python benchmarks/models.py FOLDER [values] [checking] [coverage]
 
-FOLDER holds the models that docs/benchmarks.md names, and values.csv, whose columns are file,
+FOLDER holds the models that benchmarks/README.md names, and values.csv, whose columns are file,
 constants, property and value. With no folder, only `coverage` runs, which needs none.
 """
 

@@ -9,7 +9,11 @@ from gapless.cli import main
 # Compiling is most of the suite's time, and makes millions of objects that stay alive.
 gc.set_threshold(100_000, 50, 100)
 
-LINEAR = re.compile(r"linear|lsvi|vtr|box|mixture|features|test_reproduce|parallel\.md")
+LINEAR = re.compile(r"linear|lsvi|vtr|box|mixture|features|test_reproduce")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--refresh-docs", action="store_true", help="Update the docs' transcripts.")
 
 
 @pytest.hookimpl(tryfirst=True)

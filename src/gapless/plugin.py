@@ -1,4 +1,4 @@
-"""What an algorithm of your own imports. docs/own-algorithm.md shows both kinds.
+"""What an algorithm of your own imports. docs/guides/own-algorithm.md shows both kinds.
 
 A plain Python class needs nothing from here, and is handed a `Task`. For the compiled loop,
 subclass `Learner`, and register `act` and `observe` on the NamedTuple that its `build` returns.

@@ -168,10 +168,8 @@ def test_a_compiled_learner_that_is_sent_without_its_module_says_why_it_cannot_r
         gapless.agent(cloudpickle.loads(sent), gapless.load("gap-mdp"))
 
 
-def test_the_docs_show_the_examples_as_they_are():
+def test_the_docs_show_the_example_study_as_it_is_and_the_agent_is_short():
     root = Path(__file__).parents[2]
-    shown = {"own-algorithm.md": ["my_agent.py", "own-algorithm.toml"]}
-    for page, names in {**shown, "studies.md": ["tuning.toml"]}.items():
-        text = (root / "docs" / page).read_text(encoding="utf-8")
-        assert all((root / "examples" / name).read_text("utf-8") in text for name in names)
-    assert len((root / "examples" / "my_agent.py").read_text().splitlines()) < 40
+    text = (root / "docs/guides/compare-algorithms.md").read_text(encoding="utf-8")
+    assert (root / "examples/tuning.toml").read_text("utf-8") in text
+    assert len((root / "examples/my_agent.py").read_text().splitlines()) < 40

@@ -51,8 +51,9 @@ def from_harness(
         >>> import numpy as np
         >>> def run(chance, seed):
         ...     return np.random.default_rng(seed).random() < chance
-        >>> gapless.evaluate(gapless.from_harness(run), 0.8, baseline=0.3,
-        until_decided=True).verdict 'better'
+        >>> problem = gapless.from_harness(run)
+        >>> gapless.evaluate(problem, 0.8, baseline=0.3, until_decided=True).verdict
+        'better'
     """
     own = checked(
         HarnessOptions,
