@@ -12,8 +12,9 @@ import gapless
 from gapless.cli import app
 
 FOLDER = Path(__file__).parent / "reference"
-NOTICE = "<!-- `make reference` writes this page from the code. Edit the code, and not this page. -->"
-SHARED_BY = 3  # a flag that this many commands take is explained once, at the end
+NOTICE = (
+    "<!-- `make reference` writes this page from the code. Edit the code, and not this page. -->"
+)
 
 
 def pages() -> dict[Path, str]:
@@ -40,7 +41,7 @@ def _api() -> list[str]:
 def _signature(function: Any) -> str:
     signature = inspect.signature(function)
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(bare)))
 
 
 def _paragraphs(member: Any) -> list[str]:
@@ -48,9 +49,9 @@ def _paragraphs(member: Any) -> list[str]:
     parts = []
     for paragraph in (inspect.getdoc(member) or "").split("\n\n"):
         title, _, body = paragraph.partition(":\n")
-        if title in ("Args", "Attributes", "Methods"):
+        if title in ("Args", "Attributes"):
             entries = (entry.partition(": ") for entry in re.split(r"\n(?= {4}\S)", body))
-            lines = (f"- `{name.strip()}`: {_prose(text)}" for name, _, text in entries)
+            lines = (f"- {_as_code(names)}: {_prose(text)}" for names, _, text in entries)
             parts.append("\n".join(lines))
         elif title == "Returns":
             parts.append(f"**Returns:** {_prose(body)}")
@@ -60,17 +61,18 @@ def _paragraphs(member: Any) -> list[str]:
 
 
 def _commands() -> list[str]:
+    """An argument that several commands share is explained once, at the end."""
     commands = typer.main.get_command(app).commands
     shown = {name: _explained(command) for name, command in commands.items()}
     uses = Counter(line for lines in shown.values() for line in lines.values())
     parts = ["# Commands", "`gapless COMMAND --help` prints the same explanations."]
     for name, command in commands.items():
-        own = [line for line in shown[name].values() if uses[line] < SHARED_BY]
-        shared = [f"`{flag}`" for flag, line in shown[name].items() if uses[line] >= SHARED_BY]
+        own = [line for line in shown[name].values() if uses[line] == 1]
+        shared = [f"`{flag}`" for flag, line in shown[name].items() if uses[line] > 1]
         parts += [f"## {name}", *map(_prose, command.help.split("\n\n")), "\n".join(own)]
         if shared:
-            parts.append(f"It takes these [shared arguments](#shared-arguments): {', '.join(shared)}.")
-    shared = sorted(line for line, count in uses.items() if count >= SHARED_BY)
+            parts.append(f"It [also takes](#shared-arguments) {', '.join(shared)}.")
+    shared = sorted(line for line, count in uses.items() if count > 1)
     return [*filter(None, parts), "## Shared arguments", "\n".join(shared)]
 
 
@@ -82,11 +84,14 @@ def _explained(command: Any) -> dict[str, str]:
             name = usage = each.metavar or each.name.upper()
         else:
             name = " / ".join([*each.opts, *each.secondary_opts])
-            value = each.metavar or "|".join(getattr(each.type, "choices", ()))
-            usage = f"{name} {value}".strip()
+            usage = each.get_help_record(typer.Context(command))[0]
         default = f" The default is {each.default}." if each.default else ""
         lines[name] = f"- `{usage}`: {_prose(each.help)}{default}"
     return lines
+
+
+def _as_code(names: str) -> str:
+    return re.sub(r"\w+", r"`\g<0>`", names.strip())
 
 
 def _prose(text: str) -> str:

@@ -93,7 +93,9 @@ def test_refreshing_changes_the_numbers_of_a_transcript_and_not_its_words():
 
 
 def test_the_generated_pages_are_up_to_date():
-    stale = [page.name for page, text in generate.pages().items() if page.read_text("utf-8") != text]
+    stale = [
+        page.name for page, text in generate.pages().items() if page.read_text("utf-8") != text
+    ]
     assert not stale, "Run `make reference`."
 
 

@@ -30,7 +30,7 @@ Source = Annotated[
     ),
 ]
 Margin = Annotated[
-    float | None, Option(metavar="M", help="Ask whether the policy is no worse by this much.")
+    float | None, Option(metavar="M", help="Ask whether the policy is at most this much worse.")
 ]
 Require = Annotated[
     Requirement | None, Option(help="Exit with status 1 unless this is proved of the policy.")
@@ -42,7 +42,13 @@ Clip = Annotated[
         help="Clip outliers though a range is declared: as a pilot suggests, or at ±C.",
     ),
 ]
-Binary = Annotated[bool, Option("--binary", help="Each result is a success or a failure: 1 or 0.")]
+Binary = Annotated[
+    bool,
+    Option(
+        "--binary",
+        help="Each result is 1 or 0. With at most 2,000 episodes, that allows an exact test.",
+    ),
+]
 Minimize = Annotated[bool, Option("--minimize", help="The result is a cost: lower is better.")]
 Metrics = Annotated[
     list[str] | None,
@@ -87,7 +93,11 @@ def evaluate(
     baseline: arguments.Baseline = None,
     episodes: Annotated[
         int | None,
-        Option(metavar="N", help="Rollouts of each policy; 10,000 where there is no table."),
+        Option(
+            metavar="N",
+            help="Episodes of each policy: 10,000 where there is no table. With --margin or an "
+            "--until flag it is a cap, a million by default. The bounds are tuned to your cap.",
+        ),
     ] = None,
     until_width: arguments.UntilWidth = None,
     until_decided: Annotated[
@@ -118,7 +128,7 @@ def evaluate(
     resume: arguments.Resume = False,
     as_json: arguments.AsJson = False,
 ) -> None:
-    """Find what a policy is worth, and whether it beats a baseline: exactly, or by rollouts."""
+    """Find what a policy is worth, and whether it beats a baseline: exactly, or by playing it."""
     from gapless import decisions
 
     def show(found: "Evaluation") -> None:

@@ -39,7 +39,8 @@ def learn(
     ] = None,
     until_width: arguments.UntilWidth = None,
     audit: Annotated[
-        int | None, Option(metavar="N", help="Spend the last N episodes on the returned policy.")
+        int | None,
+        Option(metavar="N", help="Spend the last N episodes on proving the policy's value."),
     ] = None,
     known_support: arguments.KnownSupport = False,
     assume: Annotated[

@@ -21,19 +21,30 @@ Source = Annotated[
     ),
 ]
 Horizon = Annotated[int | None, Option(metavar="N", help="The moves in an episode.")]
-Discount = Annotated[float | None, Option(metavar="G", help="The discount; 1 is total reward.")]
-Average = Annotated[bool, Option("--average", help="The long-run reward for each move.")]
+Discount = Annotated[
+    float | None,
+    Option(metavar="G", help="What a reward is worth one move later; 1 gives the total reward."),
+]
+Average = Annotated[bool, Option("--average", help="Ask for the long-run reward for each move.")]
 StartState = Annotated[str | None, Option(metavar="STATE", help="The start state.")]
 ProblemOptions = Annotated[
     list[str] | None,
     Option("--option", metavar="KEY=VALUE", help="An option of the problem. Repeat for more."),
 ]
-Confidence = Annotated[float, Option(metavar="P", help="The certificate's confidence.")]
+Confidence = Annotated[float, Option(metavar="P", help="The chance that all the bounds hold.")]
 UntilWidth = Annotated[
-    str | None, Option(metavar="W|P%", help="Stop at this certified width, or share of the value.")
+    str | None,
+    Option(
+        metavar="W|P%",
+        help="Stop once the bounds are this close, or this share of the value, unless that is 0.",
+    ),
 ]
 KnownSupport = Annotated[
-    bool, Option("--known-support", help="Rely on which outcomes each move can have.")
+    bool,
+    Option(
+        "--known-support",
+        help="Rely on which outcomes each move can have, but not on their chances.",
+    ),
 ]
 Seed = Annotated[int, Option(metavar="S", help="Decides all chance.")]
 Baseline = Annotated[
@@ -44,11 +55,11 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.
 Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoints in --out.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Workers = Annotated[
-    int | None, Option(metavar="N", help="Runs, or a simulator's agents, to run at once.")
+    int | None, Option(metavar="N", help="How many runs, or processes for agents, work at once.")
 ]
-Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Run on Ray.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Run on a Ray cluster.")]
 Timeout = Annotated[
-    float, Option(metavar="SECONDS", help="When a call to a simulator is taken to hang.")
+    float, Option(metavar="SECONDS", help="How long one call to your code may take.")
 ]
 CheckpointEvery = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
 

@@ -87,7 +87,10 @@ _ABOUT_LOGGED = {
 
 @dataclass(frozen=True, kw_only=True)
 class LogCertificate(Certificate):
-    """The result of `certify` with no policy and no baseline: bounds on the optimal value."""
+    """The result of `certify` with no policy and no baseline: a `Certificate` of V*.
+
+    Its `advice` lists the moves of which more data would narrow the bounds most.
+    """
 
     log: str = ""  # its name
     episodes: int

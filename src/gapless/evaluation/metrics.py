@@ -35,7 +35,11 @@ _OVER_MOVES: dict[str, Callable[[list[Any]], Any]] = {
 
 @dataclass(frozen=True)
 class Episode:
-    """What a metric's function is given. `observations` has one more entry than the other lists."""
+    """What a metric's function is given: the `seed`, whether it `terminated`, and four lists.
+
+    They are `observations`, which has one entry more than the others, `actions`, `rewards`
+    and `infos`.
+    """
 
     seed: int
     observations: list[Any]

@@ -39,7 +39,7 @@ class MetricBounds(Bounds):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Bounds):
-    """The result of `evaluate`, and of `certify` with a policy or a baseline.
+    """The `Bounds` from `evaluate`, `decide`, or `certify` with a policy or a baseline.
 
     The policy's value lies between `lower` and `upper`. Those bounds, and the bounds on `baseline`
     and `difference`, all hold together with probability `confidence`. Values are always max's. A
@@ -50,12 +50,16 @@ class Evaluation(Bounds):
         confidence: 1 for an exact result, whose bounds only rounding keeps apart.
         baseline: bounds on the baseline's value.
         difference: bounds on the policy's value less the baseline's.
+        verdict: "better", "worse" or "undecided". With a margin it may also be "no worse", and
+            "worse" then means by more than the margin.
         margin: by how much the policy may fall short, and still be "no worse".
         metrics: bounds on each further metric, by its name.
         returns: a row for each episode that was played, with its seed, its policy and its metrics.
         player: +1 if a higher value is better, or -1 for a cost or a policy that plays min.
         error: of an exact value, at most.
         exploitability: what best responses gain against the policy. In an MDP, V* less its value.
+        losses: the states where an exactly evaluated policy loses most.
+        clipping: where values were clipped, and how often. `baseline` and `difference` have theirs.
         episodes: how many were played with each policy, or how many the log has.
         steps: the moves in all of those.
         more_episodes: an estimate of how many more would decide, if any would.

@@ -41,7 +41,8 @@ _USELESS = 1e-3, 1e-4, 1e-8
 class Solution:
     """The result of `solve`: the optimal `value`, a bound on its `error`, and an optimal `policy`.
 
-    The *gap* of a move is |V* − Q*|, which is what its player loses by making it once.
+    The *gap* of a move is |V* − Q*|, which is what its player loses by making it once. `gaps()`
+    lists them, `min_gap` is the least above 0, and `value_at(step, state)` is V* of any state.
     """
 
     value: float  # V* at the start; a total reward may be ±inf

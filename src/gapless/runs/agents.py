@@ -38,7 +38,8 @@ class Agent:
     """A learner for your own loop: call `act` and `observe` for each move, then `end_episode`.
 
     Make one with `gapless.agent`. States and actions go by the problem's own names. Steps count
-    from 0, and are always 0 under discounting.
+    from 0, and are always 0 under discounting. `observe` takes any legal move, and not only the
+    agent's own choice. `q_bounds(step, state)` estimates each of `actions(step, state)`.
     """
 
     def __init__(self, problem: Problem, request: Request) -> None:

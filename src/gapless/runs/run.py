@@ -54,34 +54,52 @@ class Run:
     """The result of `learn`: the policy, its certificate, the regret and the learning curve.
 
     A figure that does not apply to the run, or that needs a table where there is none, is None.
+
+    Attributes:
+        policy: the one that the certificate speaks of, if there is one.
+        certificate: a `Certificate` of V*, or of the policy's value alone, as its `about` says.
+        optimal_value, policy_value, exploitability: exact figures, from the table.
+        greedy_policy, greedy_value, greedy_exploitability: the learner's own last policy, and its
+            exact figures. Compare learners by these.
+        estimate: the learner's own `lower` and `upper` view of V*, with no guarantee.
+        regret, gap_sum: what was lost against V* while learning, exactly and by the moves' gaps.
+        episodes, steps: the episodes that the learner used, and all the moves that were played.
+        audited: how many of the episodes were played for the certificate alone.
+        rounds, discarded: the rounds of concurrent agents, and the episodes that they wasted.
+        switches: how often the learner changed its policy, or planned anew.
+        recent_return: the mean return of the last 30 episodes.
+        seconds: the time in the learning loop alone.
+        mixture: all past policies, where the algorithm keeps them.
+        curve: a data frame of running totals.
+        settings: the algorithm's, with the preset's values filled in.
     """
 
     problem: Problem = field(repr=False)
     request: Request = field(repr=False)  # what was asked for
     algorithm: str
     seed: int
-    episodes: int  # those that the learner used
-    steps: int  # all that were played
-    seconds: float  # in the learning loop alone
-    regret: float | MaybeNone  # what the policies that were played lost against V*, in all
-    gap_sum: float | MaybeNone  # Σ |V* − Q*| over the moves that were made
-    switches: int | MaybeNone  # how often the learner changed its policy or planned anew
-    rounds: int | MaybeNone  # in each, every concurrent agent plays one episode
-    discarded: int  # episodes that concurrent agents played in vain
-    recent_return: float | MaybeNone  # the mean over the last 30 episodes
+    episodes: int
+    steps: int
+    seconds: float
+    regret: float | MaybeNone
+    gap_sum: float | MaybeNone
+    switches: int | MaybeNone
+    rounds: int | MaybeNone
+    discarded: int
+    recent_return: float | MaybeNone
     estimate: Estimate | MaybeNone
     certificate: Certificate | MaybeNone
     optimal_value: float | MaybeNone
-    policy_value: float | MaybeNone  # exact, of `policy`
-    exploitability: float | MaybeNone  # what best responses gain against `policy`
-    policy: Any = field(repr=False)  # the one that the certificate speaks of, if there is one
-    greedy_policy: Any = field(repr=False)  # the learner's own last policy
-    mixture: Any = field(repr=False)  # of all past policies, where the algorithm keeps them
+    policy_value: float | MaybeNone
+    exploitability: float | MaybeNone
+    policy: Any = field(repr=False)
+    greedy_policy: Any = field(repr=False)
+    mixture: Any = field(repr=False)
     curve: "pl.DataFrame" = field(repr=False)
-    settings: dict[str, Any] = field(repr=False)  # as used, with the preset's values filled in
+    settings: dict[str, Any] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
-    audited: int = 0  # those of the episodes that were played for the certificate alone
-    greedy_value: float | MaybeNone = None  # exact, of `greedy_policy`
+    audited: int = 0
+    greedy_value: float | MaybeNone = None
     greedy_exploitability: float | MaybeNone = None
 
     def summary(self) -> dict[str, Any]:
