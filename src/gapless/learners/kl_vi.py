@@ -9,7 +9,8 @@ and a choice made n times has the far smaller radius
 On a bandit that is the rule of KL-UCB++ (Ménard and Garivier 2017) without its second-order term: a
 choice is explored only while it has less than its share of the data. `doubt` is 1 once a choice has
 led to two states. Until then it is the share of all choices that have, so that little is spent on
-luck in a world that shows none. `planner` does the counting and the planning.
+luck in a world that shows none. Under `practical`, an unseen next state is also taken to be no
+better than the best known one. `planner` does the counting and the planning.
 """
 
 import math

@@ -11,9 +11,11 @@ with n visits in all and ň in that stage, U is the lesser of two estimates:
 Vref is V as it stood at a state's N₀-th visit. It never changes again, so no sample of it goes
 stale. Regret is Õ(√(N²·S·A·T)) on an MDP (Theorem 1).
 
-Checked against the paper's text, in a copy that had lost its displayed equations. The two estimates
-and their leading terms were checked against code for its federated form, FedQ-Advantage. The terms
-in R are not checked.
+The two estimates and their leading terms are checked against the paper's prose, and against code
+for its federated form, FedQ-Advantage. The terms in R are not checked.
+
+Samples from before the reference is set stay in its mean, and bias it upward. Up to 10⁶ episodes
+that costs more regret than the reference saves, so `practical` sets it late.
 
 Departures. The paper knows the reward, and here it joins the targets. On a game, min keeps the
 same tables for the negated rewards, and plays by those. `practical` lets ι grow with the episodes,

@@ -237,7 +237,7 @@ def load_policy(
     """Read a policy that `solve` or `learn` saved, or a mixture of policies.
 
     Call a policy as `policy(step, state)`. An action that is written as a number or a tuple comes
-    back as one.
+    back as one. A random policy draws from the NumPy generator `rng=`, if you give one.
 
     Args:
         path: a `policy.csv`, a `policy.json`, a `policy.npz` or a `mixture.npz`.

@@ -36,7 +36,7 @@ def of_runs(runs: Sequence[Run]) -> list[Fact]:
 
     seeds = f"seed {first.seed}" if len(runs) == 1 else f"means over {len(runs)} seeds"
     played = mean("episodes", "{} episodes, ") if first.episodes or problem.horizon else ""
-    picked = ", chosen by cost" if request.regret == "auto" else ""
+    picked = ", to save time" if request.regret == "auto" else ""
     no_regret = f"not measured (gap sum only{picked})" if first.gap_sum is not None else None
     rounds = (
         f"{mean('rounds')} with {request.agents} agents, {mean('discarded')} episodes discarded"
@@ -58,7 +58,7 @@ def of_runs(runs: Sequence[Run]) -> list[Fact]:
         ("Exploitability", mean("exploitability") if problem.is_game else None),
         (
             "Duality regret" if request.regret == "duality" else "Regret",
-            mean("regret", f"{{}} (exact{picked})") or no_regret,
+            mean("regret", "{} (exact)") or no_regret,
         ),
         ("Gap sum", mean("gap_sum")),
         ("Mean return", recent_return if first.policy_value is None else None),

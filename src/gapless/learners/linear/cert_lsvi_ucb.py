@@ -17,6 +17,9 @@ need not be positive, so a squared width is clamped at 0.
 
 The source writes H for N, γ_l for gamma_l, λ for ridge, κ_l for the grid of `_rounded`, and L_k
 for the number of phases. `_replan` is its Cert-LSVI-UCB, and `_certify` its Cert-LinUCB.
+
+A dropped action is not tried again in later phases, so with too small a `gamma` a mistake can last
+for good. Lower `ridge` together with `gamma`.
 """
 
 import math

@@ -6,6 +6,9 @@ make there (line 10), or the least U (`minimax`).
 
 Dou's Theorem 4 cannot hold for every sequence of opponents. It is claimed here only for
 `observed` against a fixed Markov opponent, which leaves max an MDP to solve.
+
+Departures. The paper defines V at min's states for the current episode only, which is why there are
+two models. Where an episode is cut short before the opponent moves, `observed` takes the least U.
 """
 
 from typing import Literal, NamedTuple

@@ -1,4 +1,9 @@
-"""The Python side that the least-squares learners share."""
+"""The Python side that the least-squares learners share.
+
+The papers take rewards in [0, 1]. Others are measured in units of (width of the value range)/N, and
+never shifted, as that changes the best policy wherever an episode can end early. The `practical`
+radii are far below the theorems', and without `beta_growth` a run can give up on the best move.
+"""
 
 import math
 from collections.abc import Hashable, Sequence

@@ -3,7 +3,7 @@
 Each regression adds N(0, beta²) to every past target, and N(0, beta²/ridge) to every coordinate of
 the point that the ridge pulls toward. U is the greatest of their Q, clipped to the value range, so
 it is optimistic with no bonus. Checked against the agent `LSVI_PHE` in the public code for neural
-networks. The paper's text was not at hand, so the `paper` constants are not checked.
+networks. The `paper` constants are not checked against the paper.
 
 Departures. Such a regression is normal, about the unperturbed one and with covariance beta²·Σ⁻¹.
 So it is drawn as in `rlsvi`, at a cost that does not grow with the history, and has that module's

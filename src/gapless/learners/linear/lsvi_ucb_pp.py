@@ -19,6 +19,15 @@ This module follows the paper's order. It shares the regression with Dou's algor
 
 Lines 6 and 7 are solved for the plan only at a switch, and lines 9, 10 and 15 for a state only
 when it is asked about. Unless rewards are known, as in the paper, r joins each target.
+
+A transition has the weight 1/σ̄². With E and D the paper's allowances for the error of the
+regression and of VU, σ̄² = max(variance + slack·(E + D) + floor, floor, slack·2d³N²·width). At the
+paper's `variance_slack` of 1, the last term leaves a transition almost no weight. `monotone` keeps
+the least U over all switches, which with small radii would lock errors in.
+
+Departures. Rewards can be known only where there is a table, so elsewhere `paper` learns them. When
+steps are pooled, each transition is weighted by the variance of the first step's target. Games have
+no theorem: VU and VL are minima at min's states, min plays argmin L, and L has the radius `beta`.
 """
 
 import math

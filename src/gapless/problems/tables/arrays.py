@@ -52,11 +52,11 @@ def from_arrays(
     """Check arrays and build a problem from them. States and actions are numbered from 0.
 
     Args:
-        transitions: `[s, a, s']`, or `[step, s, a, s']`, or a list that holds one sparse
-            `[s, s']` matrix for each action, or one matrix with a row for each state and action.
-        rewards: `[s]`, `[s, a]`, shaped like `transitions`, or a list that holds a vector or a
-            matrix for each action; `[step, s, a]` too where the transitions depend on the step.
-            -inf marks an action as unavailable, and a state with no available action is terminal.
+        transitions: `[s, a, s']`, or `[step, s, a, s']`, or a list with an `[s, s']` matrix for
+            each action, or one matrix with a row for each state and action. A matrix may be sparse.
+        rewards: `[s]`, `[s, a]`, `[step, s, a]`, shaped like `transitions`, a list with a vector or
+            a matrix for each action, or a number for each row of the one matrix. -inf bars an
+            action, and a state with no action is terminal.
         horizon: the moves in an episode. Give this, `discount`, or both.
         discount: above 0 and at most 1, where 1 means total reward.
         average: ask for the long-run reward for each move, in place of those two.
@@ -68,8 +68,8 @@ def from_arrays(
         reward_range: the least and greatest reward that a learner should allow for.
         value_range: the same for the return from any step. Without either range, both come
             from the table.
-        layout: the order of the three axes of a dense array: "sas", "ass" (actions first)
-            or "ssa" (actions last). It is needed only where the shapes do not show it.
+        layout: the order of the axes, or of the one matrix's rows, where the shapes do not show it:
+            "sas" (states first), "ass" (actions first) or "ssa" (actions last).
         pairs: the states and the actions of the rows of one matrix, where some are left out.
             QuantEcon calls them `s_indices` and `a_indices`.
         name: what reports call the problem.
