@@ -32,8 +32,8 @@ from gapless.model.policy import OPEN
 from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
 from gapless.planning.backup import EPSILON, Rounding, Values, back_up, is_loose
-from gapless.planning.chains import SingularError
 from gapless.planning.laurent import improved_strategies, staying, towards
+from gapless.planning.systems import SingularError
 from gapless.planning.total import replies_of, tight_ceilings, with_stops
 
 _DAMPING = 0.75  # the share of a backup's change that is taken

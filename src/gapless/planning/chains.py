@@ -7,28 +7,24 @@ for this goes to a sparse solver.
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gapless._base.arrays import Flags, Floats, Ints, items, offsets, totals
-from gapless._base.compiled import kernel, light_entry
-from gapless._base.errors import ProblemError
+from gapless._base.compiled import entry, kernel
 from gapless.model.graph import terminal_states, transition_matrix
 from gapless.model.policy import Policy
 from gapless.model.table import Table
 from gapless.planning.backup import Order, sweep_order
+from gapless.planning.systems import LinearSystem, SingularError
 
-if TYPE_CHECKING:
-    from scipy import sparse
-    from scipy.sparse.linalg import SuperLU
-
-_STATES_FOR_DIRECT_SOLVE = 2_000
-_KRYLOV_ITERATIONS = 300
-REFINEMENTS = 3  # one solution may be good to five digits only, so its residual is solved again
+_REFINEMENTS = 3  # one solution may be good to five digits only, so its residual is solved again
 ELIMINATED_GROUP = 1_000  # states in a component that is always solved by elimination
+_NARROW_BAND = 32  # in which elimination is as fast as a sparse solver
 _MOST_OPERATIONS = 3e9
 _MOST_ENTRIES = 3e7
+_ACCURATE, _USABLE = 1e-11, 1e-6  # the last refinement, as a share of the values
 _LARGEST_SUM = 1e300  # leaves room to add two
 
 
@@ -70,58 +66,9 @@ def chain_values(table: Table, play: Ints, discount: float, moving: Flags, guess
     matrix = sparse.eye_array(len(states)) - discount * transition_matrix(table)[choice][:, states]
     values = guess * moving
     system = LinearSystem(matrix)
-    for _ in range(REFINEMENTS):
+    for _ in range(_REFINEMENTS):
         values[states] += system.solve(table.mean_reward[choice] - matrix @ values[states])
     return values
-
-
-class SingularError(ProblemError):
-    """Play lasts so long that floating point cannot tell it from play that never ends."""
-
-    def __init__(
-        self,
-        message: str = "Play can last so long that its value cannot be computed in floating "
-        "point. Give a horizon, or a lower discount.",
-    ) -> None:
-        super().__init__(message)
-
-
-class LinearSystem:
-    """Solves matrix·x = b, for the sparse matrix of a chain and any number of b.
-
-    Well-mixed chains fill a factorisation in but suit Krylov methods, and long thin ones do the
-    opposite. So a large system tries the one, and falls back on the other.
-    """
-
-    def __init__(self, matrix: "sparse.sparray") -> None:
-        self._matrix = matrix
-        self._iterative = matrix.shape[0] > _STATES_FOR_DIRECT_SOLVE
-
-    def solve(self, target: Floats) -> Floats:
-        if not target.any():
-            return target
-        if self._iterative and (found := self._iterate(target)) is not None:
-            return found
-        self._iterative = False
-        return self._factors.solve(target)
-
-    def _iterate(self, target: Floats) -> Floats | None:
-        from scipy.sparse.linalg import bicgstab
-
-        scale = np.abs(target).max()  # the method's tests for breakdown are absolute
-        with np.errstate(all="ignore"):
-            found, _ = bicgstab(self._matrix, target / scale, rtol=1e-8, maxiter=_KRYLOV_ITERATIONS)
-            residual = np.abs(self._matrix @ found - target / scale).max()
-        return scale * found if residual <= 1e-5 else None
-
-    @cached_property
-    def _factors(self) -> "SuperLU":
-        from scipy.sparse.linalg import splu
-
-        try:
-            return splu(self._matrix.tocsc())
-        except RuntimeError as error:
-            raise SingularError from error
 
 
 class _Work(NamedTuple):
@@ -133,17 +80,29 @@ class _Work(NamedTuple):
     gathered: Floats  # [group]
 
 
-def gather(chain: Table, amount: Floats, values: Floats) -> Floats:
-    """Set `values` to the expected sum of `amount` until a terminal state, plus the value there."""
-    chain = chain._replace(mean_reward=amount[~terminal_states(chain)])
-    order, group = sweep_order(chain), 0
-    work = _work(len(values), ELIMINATED_GROUP, ELIMINATED_GROUP)
-    while (group := _small_groups(chain, order, group, work, values)) < len(order.first) - 1:
-        _large_group(chain, order.states[order.first[group] : order.first[group + 1]], values)
-        group += 1
-    if not np.abs(values).max() < _LARGEST_SUM:
-        raise SingularError
-    return values
+class Chain:
+    """A table with at most one choice in each state. What one sum needs is kept for the next."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._order = table, sweep_order(table)
+        self._work = _work(len(table.owner), ELIMINATED_GROUP, ELIMINATED_GROUP)
+        self._large: dict[int, _LargeGroup] = {}
+
+    def gather(self, amount: Floats, values: Floats | None = None) -> Floats:
+        """The expected sum of `amount` until a terminal state, plus its entry in `values`."""
+        values = np.zeros(len(amount)) if values is None else values.copy()
+        paying = self._table._replace(mean_reward=amount[~terminal_states(self._table)])
+        (states, first), group = self._order, 0
+        while (group := _small_groups(paying, self._order, group, self._work, values)) < len(
+            first
+        ) - 1:
+            if group not in self._large:
+                self._large[group] = _LargeGroup(paying, states[first[group] : first[group + 1]])
+            self._large[group].solve(paying, values)
+            group += 1
+        if not np.abs(values).max() < _LARGEST_SUM:
+            raise SingularError
+        return values
 
 
 def _work(states: int, size: int, width: int) -> _Work:
@@ -151,53 +110,68 @@ def _work(states: int, size: int, width: int) -> _Work:
     return _Work(np.full(states, -1, np.int64), band, np.empty(size), np.empty(size))
 
 
-def _large_group(chain: Table, states: Ints, values: Floats) -> None:
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
+class _LargeGroup:
+    """A sparse solver takes it unless its band is narrow. Elimination steps in if that fails."""
 
-    within = _moves_within(chain, states)
-    order = reverse_cuthill_mckee(within)
-    width = int(np.abs(np.subtract(*np.argsort(order)[np.array(within.tocoo().coords)])).max())
-    if len(states) * width**2 <= _MOST_OPERATIONS and len(states) * width <= _MOST_ENTRIES:
-        states = states[order]
-        whole = Order(states, np.array([0, len(states)]))
-        _small_groups(chain, whole, 0, _work(len(values), len(states), width), values)
-    else:
-        _solve_sparse(chain, states, within, values)
+    def __init__(self, chain: Table, states: Ints) -> None:
+        from scipy import sparse
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        choice, count = chain.first_choice[states], len(states)
+        outcome = items(chain.first_outcome, choice)
+        row = np.repeat(np.arange(count), np.diff(chain.first_outcome)[choice])
+        moves = chain.next_state[outcome] != states[row]
+        self._states, self._row = states, row[moves]
+        self._target, self._chance = (
+            chain.next_state[outcome[moves]],
+            chain.probability[outcome[moves]],
+        )
+        column = np.searchsorted(states, self._target).clip(max=count - 1)
+        inside = states[column] == self._target
+        cells = self._row[inside], column[inside]
+        self._within: Any = sparse.csr_array((self._chance[inside], cells), (count, count))
+        order = reverse_cuthill_mckee(self._within)
+        place = np.argsort(order)
+        self._banded = Order(states[order], np.array([0, count]))
+        self._width = int(np.abs(place[cells[0]] - place[cells[1]]).max())
+        self._has_room = count * self._width <= min(_MOST_ENTRIES, _MOST_OPERATIONS / self._width)
+        self._eliminates = self._has_room and self._width <= _NARROW_BAND
+
+    def solve(self, chain: Table, values: Floats) -> None:
+        if not self._eliminates:
+            try:
+                return self._refine(chain, values)
+            except SingularError:
+                if not self._has_room:
+                    raise
+                self._eliminates = True
+        work = _work(len(values), len(self._states), self._width)
+        _small_groups(chain, self._banded, 0, work, values)
+
+    @cached_property
+    def _system(self) -> LinearSystem:
+        from scipy import sparse
+
+        moving = sparse.diags_array(np.bincount(self._row, self._chance))
+        is_thin = self._width**2 <= 4 * len(self._states)  # no thicker than a square
+        return LinearSystem(moving - self._within, direct=is_thin)
+
+    def _refine(self, chain: Table, values: Floats) -> None:
+        """Residuals are sums of differences, so that a row that sums to 1 − 10⁻¹⁶ does not leak."""
+        states, row = self._states, self._row
+        paid = chain.mean_reward[chain.first_choice[states]]
+        values[states] = 0.0
+        for _ in range(_REFINEMENTS):
+            drift = np.bincount(row, self._chance * (values[self._target] - values[states][row]))
+            correction = self._system.solve(paid + drift)
+            values[states] += correction
+        # Where elimination can step in, nothing short of its accuracy will do.
+        accuracy = _ACCURATE if self._has_room else _USABLE
+        if not np.abs(correction).max() <= accuracy * np.abs(values[states]).max():
+            raise SingularError
 
 
-def _outcomes(chain: Table, states: Ints) -> tuple[Ints, Ints, Floats]:
-    """For each move to another state: its source's place in `states`, its target and chance."""
-    choice = chain.first_choice[states]
-    outcome = items(chain.first_outcome, choice)
-    row = np.repeat(np.arange(len(states)), np.diff(chain.first_outcome)[choice])
-    moves = chain.next_state[outcome] != states[row]
-    return row[moves], chain.next_state[outcome[moves]], chain.probability[outcome[moves]]
-
-
-def _moves_within(chain: Table, states: Ints) -> "sparse.csr_array":
-    from scipy import sparse
-
-    row, target, chance = _outcomes(chain, states)
-    column = np.searchsorted(states, target).clip(max=len(states) - 1)
-    inside = states[column] == target
-    return sparse.csr_array((chance[inside], (row[inside], column[inside])), (len(states),) * 2)
-
-
-def _solve_sparse(chain: Table, states: Ints, within: "sparse.csr_array", values: Floats) -> None:
-    """Residuals are sums of differences, so that a row that sums to 1 − 10⁻¹⁶ does not leak."""
-    from scipy import sparse
-
-    row, target, chance = _outcomes(chain, states)
-    system = LinearSystem(sparse.diags_array(np.bincount(row, chance)) - within)
-    for _ in range(REFINEMENTS):
-        drift = np.bincount(row, chance * (values[target] - values[states][row]))
-        correction = system.solve(chain.mean_reward[chain.first_choice[states]] + drift)
-        values[states] += correction
-    if not np.abs(correction).max() <= 1e-6 * np.abs(values[states]).max():
-        raise SingularError
-
-
-@light_entry
+@entry
 def _small_groups(chain: Table, order: Order, begin: int, work: _Work, values: Floats) -> int:
     """Solve the groups from `begin` on. Returns the first that `work` has no room for."""
     for group in range(begin, len(order.first) - 1):
@@ -262,10 +236,7 @@ def _eliminate(size: int, width: int, work: _Work) -> None:
     for pivot in range(size):
         stop = min(size, pivot + width + 1)
         onward = work.band[_later(pivot, width, pivot, stop)]
-        moving = 0.0
-        for chance in onward:
-            moving += chance
-        moving += work.leaving[pivot]  # 1 − the chance of a loop, without the minus
+        moving = work.leaving[pivot] + onward.sum()  # 1 − the chance of a loop, without the minus
         work.leaving[pivot] /= moving
         work.gathered[pivot] /= moving
         for column in range(len(onward)):

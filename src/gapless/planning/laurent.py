@@ -31,7 +31,8 @@ from gapless.model.graph import (
 from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
 from gapless.planning.backup import settle, sweep_order
-from gapless.planning.chains import SingularError, gather
+from gapless.planning.chains import Chain
+from gapless.planning.systems import SingularError
 
 _BALANCED = 1e-12  # gains and losses that agree to this share are taken to cancel
 _STEPS_TO_FIND_ANCHORS = 100
@@ -58,6 +59,7 @@ class LaurentSeries:
         open_classes = self._class[self._moving][leaves(self._chain, self._class)]
         self._recurrent = self._moving & ~np.isin(self._class, open_classes)
         self._terms: list[Floats] = []
+        self._parts: dict[bytes, Chain] = {}
 
     def term(self, index: int) -> Floats:
         while len(self._terms) <= index:
@@ -101,7 +103,10 @@ class LaurentSeries:
 
     @cached_property
     def _class_gain(self) -> Floats:
-        gain, size = self._class_mean(self._reward), self._class_mean(np.abs(self._reward))
+        gain, paid = self._class_mean(self._reward), self._reward[self._recurrent]
+        if paid.min(initial=0.0) == 0 or paid.max(initial=0.0) == 0:
+            return gain
+        size = self._class_mean(np.abs(self._reward))
         return np.where(np.abs(gain) > _BALANCED * size, gain, 0.0)
 
     def _class_mean(self, amount: Floats) -> Floats:
@@ -125,25 +130,33 @@ class LaurentSeries:
         """The expected value of the class in which play settles, counting 0 if it ends."""
         if not class_value.any():
             return class_value
-        transient = keep_states(
-            self._chain, ~self._recurrent & can_reach(self._chain, class_value != 0)
-        )
-        return gather(transient, np.zeros(len(class_value)), class_value.copy())
+        settled = class_value[self._recurrent]
+        if self._moving.all() and settled.min() == settled.max():
+            return np.full(len(class_value), settled[0])
+        transient = ~self._recurrent & can_reach(self._chain, class_value != 0)
+        return self._part(transient).gather(np.zeros(len(class_value)), class_value)
 
     def _until_anchor(self, amount: Floats) -> Floats:
         # Classes in which there is nothing to gather need no anchor of their own.
         stops = self._anchors if amount[self._recurrent].any() else self._recurrent
-        return gather(keep_states(self._chain, ~stops), amount, np.zeros(len(amount)))
+        return self._part(~stops).gather(amount)
+
+    def _part(self, moving: Flags) -> Chain:
+        """The chain, stopped outside the `moving` states."""
+        if (key := moving.tobytes()) not in self._parts:
+            self._parts[key] = Chain(keep_states(self._chain, moving))
+        return self._parts[key]
 
     @cached_property
     def _anchors(self) -> Flags:
         """One state in each recurrent class: a busy one, as tours to a rare one are too long."""
         states = np.flatnonzero(self._recurrent)
-        backward = transition_matrix(keep_states(self._chain, self._recurrent))[:, states].T
-        mass = np.ones(len(states))
-        for _ in range(_STEPS_TO_FIND_ANCHORS):
-            mass = (mass + backward @ mass) / 2
-        states = states[np.argsort(-mass, kind="stable")]
+        closed = keep_states(self._chain, self._recurrent)
+        if len(closed.reward) > len(states):  # on mere cycles, all states are as busy
+            backward, mass = transition_matrix(closed)[:, states].T, np.ones(len(states))
+            for _ in range(_STEPS_TO_FIND_ANCHORS):
+                mass = (mass + backward @ mass) / 2
+            states = states[np.argsort(-mass, kind="stable")]
         anchors = np.zeros(len(self._class), np.bool_)
         anchors[states[np.unique(self._class[states], return_index=True)[1]]] = True
         return anchors

@@ -19,7 +19,7 @@ from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
 from gapless.planning.average import Gains
 from gapless.planning.backup import Values, is_loose, stakes, typical_reward
-from gapless.planning.chains import SingularError
+from gapless.planning.systems import SingularError
 from gapless.planning.total import replies_of
 
 _GROWTH, _MOST_CUTS = 32.0, 10  # of M, from one try to the next

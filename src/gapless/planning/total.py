@@ -46,7 +46,7 @@ from gapless.model.graph import (
 from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
 from gapless.planning.backup import EPSILON, Rounding, Values, settle, stakes, sweep_order
-from gapless.planning.chains import ELIMINATED_GROUP, SingularError, gather
+from gapless.planning.chains import ELIMINATED_GROUP, Chain
 from gapless.planning.intervals import solve_by_intervals
 from gapless.planning.laurent import (
     improved_strategies,
@@ -55,6 +55,7 @@ from gapless.planning.laurent import (
     staying,
     towards,
 )
+from gapless.planning.systems import SingularError
 
 _OUTCOMES_OF_A_LARGE_TABLE = 20_000  # a smaller one is solved in less time than more code loads
 _TIGHT = 1e-8  # these are shares of the largest value
@@ -218,16 +219,22 @@ def _chain_ceilings(table: Table) -> Floats:
     is_chain = np.diff(chain.first_choice).max() == 1 and largest <= ELIMINATED_GROUP
     if not (is_chain and can_reach(chain, resting).all()):
         return np.full(len(resting), np.inf)
-    value, size, moves = (
-        gather(chain, totals(chain.first_choice, amount), np.zeros(len(resting)))
-        for amount in (chain.mean_reward, stakes(chain), np.ones(len(chain.mean_reward)))
-    )
+    value, size, moves = _expected_sums(chain)
     terms = largest + int(np.diff(chain.first_outcome).max()) + 3
     share = 4 * EPSILON * np.count_nonzero(~resting) * (largest + 2) * terms
     # Over more moves than that, the chances that underflow could add up.
     return (
         value + share * size if share < 0.1 and moves.max() < 1e200 else np.full(len(value), np.inf)
     )
+
+
+def _expected_sums(table: Table) -> list[Floats]:
+    """Of a chain's rewards, of their sizes, and of its moves."""
+    chain, amounts = (
+        Chain(table),
+        (table.mean_reward, stakes(table), np.ones(len(table.mean_reward))),
+    )
+    return [chain.gather(totals(table.first_choice, amount)) for amount in amounts]
 
 
 def _ceilings_despite_cycles(table: Table, start: Ints, estimate: Floats) -> Floats:
@@ -242,10 +249,7 @@ def _ceilings_despite_cycles(table: Table, start: Ints, estimate: Floats) -> Flo
     homing = keep_states(
         keep_choices(cycles, played_choices(cycles, towards(cycles, first))), ~first
     )
-    g, size, moves = (
-        gather(homing, totals(homing.first_choice, amount), np.zeros(len(first)))
-        for amount in (homing.mean_reward, stakes(homing), np.ones(len(homing.mean_reward)))
-    )
+    g, size, moves = _expected_sums(homing)
     least = np.zeros(len(g))
     np.minimum.at(least, component, g)
     g, size = g - least[component], size - least[component]

@@ -1,0 +1,53 @@
+"""Large chains: each goes to the method that suits it, and the answer solves its equations."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from gapless.planning import systems
+from gapless.planning.systems import LinearSystem
+
+SIZE = 4_000
+HERE = np.arange(SIZE)
+
+
+def visits_matrix(targets, staying):
+    """I − Pᵀ, where each state goes to one of its `targets` if play goes on."""
+    chances = np.full(targets.size, staying / len(targets))
+    cells = targets.ravel(), np.tile(HERE, len(targets))
+    return sparse.eye_array(SIZE) - sparse.csr_array((chances, cells), (SIZE, SIZE))
+
+
+def board_game():
+    """Play moves on through 40 stages, and is now and then sent back."""
+    rng = np.random.default_rng(0)
+    onward = (HERE // 100 + 1) * 100 + rng.integers(100, size=(3, SIZE))
+    back = rng.integers(np.maximum(1, HERE // 100 * 100))
+    return visits_matrix(np.where(rng.random((3, SIZE)) < 0.05, back, onward % SIZE), 0.98)
+
+
+def corridor():
+    return visits_matrix(np.array([HERE - 1, HERE + 1]).clip(0, SIZE - 1), 1 - 1e-7)
+
+
+@pytest.mark.parametrize(("make", "direct"), [(board_game, False), (corridor, True)])
+def test_visits_from_one_start_are_found_by_the_cheaper_method(make, direct):
+    matrix, start = make(), (HERE == 0).astype(float)
+    system = LinearSystem(matrix)
+    assert np.abs(matrix @ system.solve(start) - start).max() < 1e-6
+    assert system.direct == direct
+
+
+def test_the_fill_is_counted_exactly():
+    links = sparse.random_array((600, 600), density=0.003, rng=np.random.default_rng(0))
+    system = LinearSystem(20 * sparse.eye_array(600) - links - links.T)
+    heights = np.diff(splu(system._ordered.tocsc(), "NATURAL", relax=1).L.indptr) - 1
+    assert system._cost_of_factors == np.sum(heights * (heights + systems._COST_OF_FILL))
+
+
+def test_factors_that_would_not_fit_in_memory_are_never_made(monkeypatch):
+    monkeypatch.setattr(systems, "free_memory", lambda: 0)
+    monkeypatch.setattr(systems, "_MOST_ITERATIONS", 16)
+    with pytest.raises(systems.SingularError):
+        LinearSystem(corridor()).solve((HERE == 0).astype(float))
