@@ -22,14 +22,22 @@ from common import show
 import gapless
 
 PRECISION, FINEST = 1e-6, 1e-12
-LARGE = [
-    ("firewire_dl.prism", "delay=3,deadline=800", "Pmin=? [F s=9]"),
-    ("zeroconf.prism", "N=1000,K=4,reset=false", "Pmax=? [F l=4&ip=1]"),
-    ("wlan.4.prism", "COL=0", 'R{"time"}max=? [F s1=12&s2=12]'),
-    ("csma.4-2.prism", "", 'R{"time"}max=? [F "all_delivered"]'),
-    ("consensus.4.prism", "K=4", 'Pmax=? [F "finished"&!"agree"]'),
-]
 GOODS = "B=200,GOLD_TO_COLLECT={0},GEM_TO_COLLECT={0}"
+# Every family that Storm's sound mode can solve and that has a constant for its size.
+DOZEN = [
+    ("consensus.2.prism", "K=16", 'R{"steps"}max=? [F "finished"]'),
+    ("consensus.4.prism", "K=4", 'Pmax=? [F "finished"&!"agree"]'),
+    ("consensus.4.prism", "K=4", 'R{"steps"}min=? [F "finished"]'),
+    ("csma.4-2.prism", "", 'R{"time"}max=? [F "all_delivered"]'),
+    ("firewire_abst.prism", "delay=36", 'R{"time"}min=? [F "done"]'),
+    ("firewire_dl.prism", "delay=3,deadline=800", "Pmin=? [F s=9]"),
+    ("haddad-monmege.pm", "N=18,p=0.7", 'P=? [F "Target"]'),
+    ("pacman.nm", "MAXSTEPS=20", 'Pmin=? [F "Crash"]'),
+    ("resource-gathering.pm", GOODS.format(50), 'Tmin=? [F "success"]'),
+    ("wlan.4.prism", "COL=0", 'R{"time"}max=? [F s1=12&s2=12]'),
+    ("wlan.4.prism", "COL=0", 'R{"cost"}min=? [F s1=12&s2=12]'),
+    ("zeroconf.prism", "N=1000,K=4,reset=false", "Pmax=? [F l=4&ip=1]"),
+]
 GROWING = [
     ("firewire_dl.prism", "delay=3,deadline={}", "Pmin=? [F s=9]", (800, 5_700)),
     ("resource-gathering.pm", GOODS, 'Tmin=? [F "success"]', (40, 129)),
@@ -129,7 +137,7 @@ def average(file, constants, reward):
 
 def main(folder):
     show("gapless/Storm", "Solving to 1e-6", "By default, and to 1e-12", "Our error", "Loading")
-    for name, *asked in LARGE:
+    for name, *asked in DOZEN:
         side_by_side(folder / name, *asked)
     show("Long-run average", "Solving to 1e-6", "Our value", "Storm's")
     for name, *asked in AVERAGES:

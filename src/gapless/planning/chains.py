@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gapless._base.arrays import Flags, Floats, Ints, items, offsets, totals
-from gapless._base.compiled import entry, kernel
+from gapless._base.compiled import kernel, light_entry
 from gapless.model.graph import terminal_states, transition_matrix
 from gapless.model.policy import Policy
 from gapless.model.table import Table
@@ -171,7 +171,7 @@ class _LargeGroup:
             raise SingularError
 
 
-@entry
+@light_entry
 def _small_groups(chain: Table, order: Order, begin: int, work: _Work, values: Floats) -> int:
     """Solve the groups from `begin` on. Returns the first that `work` has no room for."""
     for group in range(begin, len(order.first) - 1):
@@ -236,7 +236,10 @@ def _eliminate(size: int, width: int, work: _Work) -> None:
     for pivot in range(size):
         stop = min(size, pivot + width + 1)
         onward = work.band[_later(pivot, width, pivot, stop)]
-        moving = work.leaving[pivot] + onward.sum()  # 1 − the chance of a loop, without the minus
+        moving = 0.0
+        for chance in onward:
+            moving += chance
+        moving += work.leaving[pivot]  # 1 − the chance of a loop, without the minus
         work.leaving[pivot] /= moving
         work.gathered[pivot] /= moving
         for column in range(len(onward)):
