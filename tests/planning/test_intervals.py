@@ -84,10 +84,19 @@ def test_a_large_table_without_cycles_keeps_a_round_value():
     assert 0 < solution.error < 1e-5
 
 
+@pytest.mark.parametrize(("states", "tolerance"), [(300, 1e-3), (6_000, 0.0)])
+def test_a_long_corridor_needs_no_strategy_iteration(states, tolerance):
+    """A fair walk that is reflected at 0 takes n·(n + 1) steps to reach n."""
+    problem = walk(states, [0.2, 0.5], -np.ones((states, 2)))
+    found = solve_by_intervals(problem.table, START, tolerance)
+    here = np.arange(states)
+    assert np.abs(found.values + states * (states - 1) - here * (here + 1)).max() <= found.error
+    assert found.error < 1e-6 * states**2
+
+
 def test_a_large_lake_agrees_with_strategy_iteration(monkeypatch):
     problem = gapless.load("gym:FrozenLake-v1", discount=1, desc=generate_random_map(24, 0.85, 3))
     slow = gapless.solve(problem)
-    monkeypatch.setattr(total, "_OUTCOMES_OF_A_LARGE_TABLE", 0)
     monkeypatch.delattr(total, "_solve_by_strategies")
     fast = gapless.solve(problem, tolerance=1e-6)
     assert slow.error < fast.error <= 1e-6

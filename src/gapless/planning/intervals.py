@@ -28,27 +28,40 @@ import numpy as np
 from gapless._base.arrays import Floats, Ints, Records, Struct
 from gapless._base.compiled import entry, kernel, unsigned
 from gapless._base.limits import require_memory
-from gapless.model.graph import SearchOrder, reachable_states, search_order
+from gapless.model.graph import SearchOrder, outcome_span, reachable_states, search_order
 from gapless.model.space import MAX
 from gapless.model.table import Table
 from gapless.planning.backup import EPSILON, Values, repeated_value
-from gapless.planning.lookahead import LARGEST_VALUE, Lookahead, Moves, look_ahead
+from gapless.planning.lookahead import (
+    LARGEST_VALUE,
+    Lookahead,
+    Moves,
+    add_exact_guess,
+    add_rough_guess,
+    pose,
+)
+from gapless.planning.systems import SingularError
 
 _LEAST_BONUS = 1e-250  # keeps the inequalities strict where every value is 0, and covers underflow
 _LARGEST_FLOAT = float(np.finfo(np.float64).max)
 _SETTLED = 4 * EPSILON  # a relative move that the bonus covers
 _FIRST_BONUS = 2.0**-8  # of a component's share of the tolerance
-_PLAIN_SWEEPS, _SWEEPS_BETWEEN = 8, 2  # before the first look ahead, and between two
+_PLAIN_SWEEPS, _SWEEPS_BETWEEN = 4, 2  # before the first look ahead, and between two
 _FIRST_REVIEW, _MOST_SWEEPS = 64, 1_000
 _BACKUPS_BETWEEN_INTERRUPTS = 5_000_000
-_GOING_ON, _PROVED, _STUCK = range(3)
+_MOST_MISSES, _UNKNOWNS_WORTH_PYTHON = 2, 400  # of rough guesses, before exact ones take over
+_FINEST_AIM, _ROUGHEST_AIM = 1e-4, 0.03  # the share of its residual that a guess may leave
+_GOING_ON, _PROVED, _STUCK, _WANTS_GUESS = range(4)
 _PROGRESS = np.dtype(
     [
         ("group", np.int64),
         ("target", np.float64),  # the width that the groups so far may have added up to
         # The rest are of the group under way.
         ("sweeps", np.int64),
+        ("unknowns", np.int64),
+        ("misses", np.int64),
         ("bonus", np.float64),
+        ("guessed_drift", np.float64),  # when it last looked ahead
         ("least_drift", np.float64),
         ("reviewed_drift", np.float64),
     ]
@@ -83,20 +96,19 @@ class _Work(NamedTuple):
 
     order: SearchOrder
     ends: Floats  # [2 · places], l and u by turns
-    play: Ints  # int64 [places]
-    owner: Ints  # int8 [places]
+    play: Ints  # int64 [states of the group]
+    owner: Ints  # int8 [states of the group]
     group: _Group
     ahead: Lookahead
     progress: Records  # [1] of _PROGRESS
 
     @staticmethod
-    def of(table: Table, order: SearchOrder) -> "_Work":
+    def of(table: Table, order: SearchOrder, largest: int) -> "_Work":
         """With room for any component. The pages that the largest does not reach stay untouched."""
-        count, largest = len(order.states), int(np.diff(order.first).max())
-        choices, moves = len(table.mean_reward), len(table.reward)
-        size = 49 * count + 132 * largest + 28 * choices + 36 * moves
+        count, choices, moves = len(order.states), len(table.mean_reward), len(table.reward)
+        size = 40 * count + 230 * largest + 28 * choices + 36 * moves
         require_memory(size, "solving the table", "Use a smaller problem.")
-        by_place = np.zeros(2 * count), np.zeros(count, np.int64), table.owner[order.states]
+        by_place = np.zeros(2 * count), np.zeros(largest, np.int64), np.empty(largest, np.int8)
         room = _Group.room(largest, choices, moves), Lookahead.room(2 * largest, 2 * moves)
         return _Work(order, *by_place, *room, np.zeros(1, _PROGRESS))
 
@@ -110,16 +122,31 @@ def solve_by_intervals(
     `everywhere`, it is the widest that `start` can reach.
     """
     order, count = search_order(table), len(table.owner)
-    work, cyclic = _Work.of(table, order), int(np.count_nonzero(np.diff(order.first) > 1))
+    sizes = np.diff(order.first)
+    work, cyclic = _Work.of(table, order, int(sizes.max())), int(np.count_nonzero(sizes > 1))
     found = _Found(np.zeros(count), np.zeros(count, np.int64), np.zeros(count))
     # Widths add up along a path. Half of the tolerance is left for rounding.
     share = min(tolerance, LARGEST_VALUE) / 2 / max(1, cyclic)
-    while (status := _advance(table, work, found, share)) == _GOING_ON:
-        pass
-    if status == _STUCK:
+    if not _run(table, work, found, share):
         return None
-    error = found.width[reachable_states(table, start) if everywhere else start].max()
+    error = found.width[start].max()
+    if everywhere and error < found.width.max():
+        error = found.width.max(where=reachable_states(table, start), initial=0.0)
     return Values(found.values, found.play, float(error))
+
+
+def _run(table: Table, work: _Work, found: _Found, share: float) -> bool:
+    factorised, progress = -1, work.progress[0]
+    while (status := _advance(table, work, found, share)) not in (_PROVED, _STUCK):
+        if status == _WANTS_GUESS:
+            group = int(progress["group"])
+            ends = work.ends[2 * work.order.first[group] : 2 * work.order.first[group + 1]]
+            try:
+                if add_exact_guess(work.ahead, progress["unknowns"], ends, factorised == group):
+                    factorised = group
+            except SingularError:
+                return False
+    return status == _PROVED
 
 
 @entry
@@ -129,14 +156,14 @@ def _advance(table: Table, work: _Work, found: _Found, share: float) -> int:
         if backups > _BACKUPS_BETWEEN_INTERRUPTS:
             return _GOING_ON
         begin, end = work.order.first[progress.group], work.order.first[progress.group + 1]
-        cyclic, state = end - begin > 1, work.order.states[begin]
-        if table.first_choice[state] == table.first_choice[state + 1]:
+        cyclic = end - begin > 1
+        if not cyclic and _needs_no_backup(table, work, found, begin):
             progress.group += 1
             continue
         if progress.sweeps == 0:
             _load(table, work, begin, end)
             progress.bonus = max(_LEAST_BONUS, cyclic * _FIRST_BONUS * share)
-            progress.target += cyclic * share
+            progress.target, progress.guessed_drift = progress.target + cyclic * share, np.inf
         ends = work.ends[2 * begin : 2 * end]
         drift, width = _sweep(work, begin, end, progress.bonus)
         status = _review(progress, ends, drift, width, share) if cyclic else _PROVED
@@ -145,17 +172,41 @@ def _advance(table: Table, work: _Work, found: _Found, share: float) -> int:
         backups += end - begin
         if status == _PROVED:
             _record(table, work, found, begin, end)
-            progress.group, progress.sweeps = progress.group + 1, 0
+            progress.group, progress.sweeps, progress.misses = progress.group + 1, 0, 0
         elif progress.sweeps >= _PLAIN_SWEEPS and progress.sweeps % _SWEEPS_BETWEEN == 0:
-            look_ahead(work.ahead, work.group.moves, ends)
+            progress.unknowns = pose(work.ahead, work.group.moves, len(ends))
+            if progress.misses >= _MOST_MISSES and progress.unknowns >= _UNKNOWNS_WORTH_PYTHON:
+                return _WANTS_GUESS
+            converged = add_rough_guess(work.ahead, progress.unknowns, ends, _aim(progress, drift))
+            progress.misses = 0 if converged else progress.misses + 1
     return _PROVED
+
+
+@kernel
+def _needs_no_backup(table: Table, work: _Work, found: _Found, place: int) -> bool:
+    """Settles a state on no cycle if it is terminal, or if all it can do is to pass on unpaid."""
+    state = unsigned(work.order.states[unsigned(place)])
+    first, last = outcome_span(table, state)
+    if last - first != 1:
+        return last == first
+    target = np.uint32(table.next_state[unsigned(first)])
+    if target == state or table.reward[unsigned(first)] != 0:
+        return False
+    if table.mean_reward[unsigned(table.first_choice[state])] != 0:
+        return False
+    row = unsigned(2 * place)
+    work.ends[row], work.ends[row + unsigned(1)] = _interval(
+        work.ends, 2 * work.order.place[target]
+    )
+    found.values[state], found.width[state] = found.values[target], found.width[target]
+    return True
 
 
 @kernel
 def _record(table: Table, work: _Work, found: _Found, begin: int, end: int) -> None:
     """Any number in the interval will do. Off cycles, a plain backup keeps round values round."""
     for place in range(unsigned(begin), unsigned(end)):
-        state, play = unsigned(work.order.states[place]), work.play[place]
+        state, play = unsigned(work.order.states[place]), work.play[place - unsigned(begin)]
         lower, upper = _interval(work.ends, 2 * place)
         if end - begin == 1:
             value = repeated_value(table, state, table.first_choice[state] + play, found.values)
@@ -167,22 +218,28 @@ def _record(table: Table, work: _Work, found: _Found, begin: int, end: int) -> N
 
 @kernel
 def _load(table: Table, work: _Work, begin: int, end: int) -> None:
-    group, choices = work.group, 0
+    """The sweeps start from the way out whose value is nearest to 0, which spares counting up."""
+    group, choices, nearest = work.group, 0, np.inf
     for place in range(unsigned(begin), unsigned(end)):
         state = unsigned(work.order.states[place])
         for choice in range(table.first_choice[state], table.first_choice[unsigned(state + 1)]):
-            _load_choice(table, work, begin, place, choice, unsigned(choices))
+            way_out = _load_choice(table, work, begin, place, choice, unsigned(choices))
+            nearest = way_out if abs(way_out) < abs(nearest) else nearest
             choices += 1
-        group.first_choice[unsigned(place) - unsigned(begin - 1)] = choices
+        at = place - unsigned(begin)
+        group.first_choice[at + unsigned(1)] = choices
+        work.play[at], work.owner[at] = 0, table.owner[state]
+    for row in range(unsigned(2 * begin), unsigned(2 * end)):
+        work.ends[row] = nearest if abs(nearest) < np.inf else 0.0
 
 
 @kernel
-def _load_choice(table: Table, work: _Work, begin: int, here: int, choice: int, at: int) -> None:
-    """As if it were made until it leads to another state."""
+def _load_choice(table: Table, work: _Work, begin: int, here: int, choice: int, at: int) -> float:
+    """As if it were made until it leads to another state. Returns its way out nearest to 0."""
     group, moves = work.group, unsigned(work.group.moves.first[at])
     first, last = table.first_outcome[unsigned(choice)], table.first_outcome[unsigned(choice + 1)]
     lower = upper = table.mean_reward[unsigned(choice)]
-    size, leaving, loops = 0.0, 0.0, False
+    size, leaving, loops, nearest = 0.0, 0.0, False, np.inf
     # Three parts are for the table's rounding and a backup's, and one is for _SETTLED.
     group.rounding[at] = 4 * EPSILON * (last - first + 3)
     for outcome in range(unsigned(first), unsigned(last)):
@@ -202,6 +259,7 @@ def _load_choice(table: Table, work: _Work, begin: int, here: int, choice: int, 
             low, high = _interval(work.ends, 2 * place)
             lower, upper = lower + chance * low, upper + chance * high
             size += chance * _size(low, high)
+            nearest = low if abs(low) < abs(nearest) else nearest
     if leaving == 0.0:  # a bet that is fair up to rounding pays nothing
         lower = upper = 0.0 if abs(upper) <= EPSILON * size else upper * np.inf
     elif not math.isinf(upper):
@@ -213,6 +271,7 @@ def _load_choice(table: Table, work: _Work, begin: int, here: int, choice: int, 
         group.moves.chance[move] /= leaving
     group.fixed[at, 0], group.fixed[at, 1] = lower, upper
     group.moves.first[at + unsigned(1)] = moves
+    return nearest
 
 
 @kernel
@@ -233,7 +292,7 @@ def _sweep(work: _Work, begin: int, end: int, bonus: float) -> tuple[float, floa
     """
     ends, moved, drift, width = work.ends[2 * begin : 2 * end], work.ahead.moved, 0.0, 0.0
     for state in range(end - begin):
-        lower, upper = _best_interval(work, ends, unsigned(state), unsigned(begin + state))
+        lower, upper = _best_interval(work, ends, unsigned(state))
         if math.isnan(upper):
             return np.nan, width
         lower, upper, before = lower - bonus, upper + bonus, _interval(ends, 2 * state)
@@ -241,17 +300,19 @@ def _sweep(work: _Work, begin: int, end: int, bonus: float) -> tuple[float, floa
         move = _size(lower - before[0], upper - before[1])
         drift = move if move > max(drift, bonus / 2 + _SETTLED * _size(*before)) else drift
         width = upper - lower if upper - lower > width else width
+        # To look ahead from mere rounding would stir up more of it.
+        counts = _SETTLED * _size(*before) < move < np.inf
         for row, value in ((unsigned(2 * state), lower), (unsigned(2 * state + 1), upper)):
-            ends[row], moved[row] = value, value - ends[row] if move < np.inf else 0.0
+            ends[row], moved[row] = value, value - ends[row] if counts else 0.0
     return drift, width
 
 
 @kernel
-def _best_interval(work: _Work, ends: Floats, state: int, place: int) -> tuple[float, float]:
+def _best_interval(work: _Work, ends: Floats, state: int) -> tuple[float, float]:
     """The owner plays what secures most. It keeps its move on a tie, lest it go in circles."""
-    group, is_max, chosen = work.group, work.owner[place] == MAX, work.ahead.chosen
+    group, is_max, chosen = work.group, work.owner[state] == MAX, work.ahead.chosen
     first, last = group.first_choice[state], group.first_choice[state + unsigned(1)]
-    played = boldest = kept = unsigned(first + work.play[place])
+    played = boldest = kept = unsigned(first + work.play[state])
     secured, hoped, total = -np.inf, -np.inf, 0.0
     for choice in range(first, last):
         lower, upper = _choice_interval(group, ends, choice)
@@ -259,7 +320,7 @@ def _best_interval(work: _Work, ends: Floats, state: int, place: int) -> tuple[f
         better = (worst > secured) | ((worst == secured) & (choice == kept))
         played, boldest = choice if better else played, choice if best > hoped else boldest
         secured, hoped, total = max(secured, worst), max(hoped, best), total + abs(best)
-    work.play[place] = played - first
+    work.play[state] = played - first
     chosen[unsigned(2 * state)] = played if is_max else boldest
     chosen[unsigned(2 * state + 1)] = boldest if is_max else played
     if math.isnan(total):
@@ -296,6 +357,13 @@ def _review(progress: Struct, ends: Floats, drift: float, width: float, share: f
             return _STUCK
         progress.reviewed_drift = progress.least_drift
     return _GOING_ON
+
+
+@kernel
+def _aim(progress: Struct, drift: float) -> float:
+    """How far the next guess should cut the residual. While actions change, a rough one will do."""
+    fall, progress.guessed_drift = drift / progress.guessed_drift, drift
+    return min(_ROUGHEST_AIM, max(_FINEST_AIM, fall / 10, progress.bonus / drift / 16))
 
 
 @kernel

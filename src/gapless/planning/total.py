@@ -58,6 +58,7 @@ from gapless.planning.laurent import (
 from gapless.planning.systems import SingularError
 
 _OUTCOMES_OF_A_LARGE_TABLE = 20_000  # a smaller one is solved in less time than more code loads
+_OUTCOMES_WORTH_A_TOLERANCE = 1_000  # strategy iteration cannot stop early, but intervals can
 _TIGHT = 1e-8  # these are shares of the largest value
 _PLATEAUS = 1e-13, 1e-10, 1e-7, 1e-4
 _BONUS = 4  # in units of rounding: one to find u, one to check it, one for δ, one to spare
@@ -69,7 +70,9 @@ def solve_total(table: Table, start: Ints, tolerance: float = 0.0) -> Values:
     The error bound holds at the `start` states, for V* and for what each strategy secures.
     """
     swept = None
-    if len(table.reward) >= _OUTCOMES_OF_A_LARGE_TABLE:
+    if len(table.reward) >= (
+        _OUTCOMES_WORTH_A_TOLERANCE if tolerance else _OUTCOMES_OF_A_LARGE_TABLE
+    ):
         swept = solve_by_intervals(table, start, tolerance)
         swept = swept or solve_without_idling(table, start, tolerance)
     if swept is None:
