@@ -179,6 +179,7 @@ def certify(
     policy: object = None,
     baseline: object = None,
     known_support: bool = False,
+    deterministic: bool | None = None,
     least_propensity: float | None = None,
     seed: int = 0,
     timeout: float = Resources.timeout,
@@ -223,6 +224,8 @@ def certify(
             may be "column:NAME", a column with the policy's chance of each logged action.
         baseline: a policy, or "logged" for the behaviour that made the log.
         known_support: rely on which outcomes the moves of `like` can have.
+        deterministic: declare that each move has one next state, and one reward unless rewards
+            are declared noisy. By default it is whatever `like` declares.
         least_propensity: with no `states`, the least chance that the behaviour gave any action in
             any state. It can narrow the bounds.
         seed: decides the draws of a random policy.
@@ -256,7 +259,10 @@ def certify(
     seed = checked(Question, {"seed": seed}, "option").seed
     outlined = Declared(like, states, actions, terminal, start, min_states, horizon, discount)
     known = outlined.problem(reward_range)
-    facts = Facts((reward_range, value_range), noisy_rewards, known_support, least_propensity)
+    if deterministic not in (None, True, False):
+        raise SettingError(f"deterministic must be true or false. Got {deterministic!r}.")
+    ranges = reward_range, value_range
+    facts = Facts(ranges, noisy_rewards, known_support, least_propensity, deterministic)
     name = os.fspath(log) if isinstance(log, str | os.PathLike) else f"a {type(log).__name__}"
     outputs = [*decision.OUTPUTS, *decision.FOUND_POLICIES * (policy is None)]
     inputs = log, known.file, policy, baseline, *known.options.values()

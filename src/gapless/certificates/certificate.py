@@ -124,7 +124,8 @@ def assumptions(prior: PriorKnowledge, markov: str = declared(MARKOV)) -> tuple[
     if prior.start is None:
         start = enforced("The start distribution is estimated, within the same confidence.")
     support = declared("A move can have only the outcomes that the problem lists for it.")
-    rest = [support] * (prior.support is not None)
+    certain = declared("Moves are deterministic: each always leads to the same next state.")
+    rest = [support] * (prior.support is not None) + [certain] * prior.deterministic
     return markov, about_returns(prior), about_rewards(prior), start, *rest
 
 

@@ -16,7 +16,7 @@ from gapless._base.archives import like
 from gapless._base.arrays import Arrays, Flags, Floats, Ints, Range, Records
 from gapless._base.compiled import entry, kernel
 from gapless._base.errors import ProblemError, warn
-from gapless._base.options import option
+from gapless._base.options import option, problem_option
 from gapless.certificates.certificate import USER
 from gapless.certificates.counts import (
     MEANS_ONLY,
@@ -31,6 +31,7 @@ from gapless.certificates.counts import (
 from gapless.certificates.trail import Trail
 from gapless.model.nodes import Nodes
 from gapless.model.prior import PriorKnowledge
+from gapless.model.space import Space
 
 SINGLE_PRECISION = 2e-7  # how far, relatively, a reward may stray on its way through float32
 _TIMEOUTS_TO_BE_SURE = 40  # each is less likely than not, if it is a real ending
@@ -93,6 +94,7 @@ class Evidence:
         self._bulk = np.zeros(0, OUTCOME)
         self._starts: Counter[int] = Counter()
         self._varied = False
+        self._led_to: dict[int, int] = {}  # where each choice is declared to have one next state
         self.trail = Trail()  # of the moves that are added one by one
 
     def begin(self, node: int | None) -> None:
@@ -112,6 +114,8 @@ class Evidence:
         seen = self._live.get(key)
         if seen is None or not seen[2] <= reward <= seen[3]:
             self._check_support(choice, after, reward, lambda _: self._source)
+            if self.prior.deterministic and self._led_to.setdefault(choice, after) != after:
+                raise self._second_outcome(choice, after)
             seen = self._live.setdefault(key, [0, reward, reward, reward])
             seen[2:] = min(seen[2], reward), max(seen[3], reward)
         self._varied |= abs(reward - seen[1]) > self._reward_slack
@@ -149,6 +153,8 @@ class Evidence:
         def line(row: int) -> str:
             return locate(int(np.flatnonzero(~aside)[row]))
 
+        if self.prior.deterministic:
+            self._check_one_next_state(moves, line)
         if not self.prior.noisy_rewards:
             self._check_fixed_rewards(moves, line)
         self._check_support(
@@ -215,7 +221,7 @@ class Evidence:
         if self._varied and not self.prior.noisy_rewards:
             raise ProblemError(
                 f"{self._source} gave two different rewards for one state, action and next state, "
-                "though its rewards were taken as fixed. Leave out fixed_rewards."
+                f"though its rewards were taken as fixed. Give {problem_option('fixed_rewards', False)}."
             )
         return Counts.gather(self._nodes.space, self._all_rows(), grid)
 
@@ -240,6 +246,7 @@ class Evidence:
             (choice, after, cell_of(self._grid, seen[2])): seen
             for choice, after, *seen in like(np.zeros(0, OUTCOME), saved["ledger.rows"]).tolist()
         }
+        self._led_to = {key[0]: key[1] for key in self._live if self.prior.deterministic}
         self._starts = _counter(saved["ledger.starts"])
         self._varied = bool(saved["ledger.varied"])
         self.trail.restore(saved)
@@ -280,21 +287,36 @@ class Evidence:
         if not np.all(possible := pays & (found >= 0)):
             row, space = int(np.argmin(possible)), self._nodes.space
             made, reached, paid = (np.ravel(each)[row] for each in (choice, after, reward))
-            state = int(np.searchsorted(space.first_choice, made, side="right")) - 1
             raise ProblemError(
-                f"{who(row)} went from {space.state_name(state)!r} by "
-                f"{space.action_names[space.action[made]]!r} to {space.state_name(reached)!r} for "
+                f"{who(row)} went {_move_in_words(space, made, reached)} for "
                 f"a reward of {paid:g}, which is outside the declared support. Declare that "
                 f"outcome too, or leave out {option('known_support', True)}."
             )
 
+    def _second_outcome(self, choice: int, after: int) -> ProblemError:
+        space = self._nodes.space
+        return ProblemError(
+            f"{self._source} gave one move two outcomes, though it is declared deterministic: it "
+            f"went {_move_in_words(space, choice, after)}, and earlier to "
+            f"{space.state_name(self._led_to[choice])!r}. Make whatever decides that a part of the "
+            f"state, or give {problem_option('deterministic', False)}."
+        )
+
+    def _check_one_next_state(self, moves: Moves, locate: Callable[[int], str]) -> None:
+        if clash := _first_clash(moves.choice, moves.next_state, 0):
+            (row, other), space = clash, self._nodes.space
+            move = _move_in_words(space, moves.choice[row], moves.next_state[row])
+            raise ProblemError(
+                f"{locate(row)}: the log went {move}, but to "
+                f"{space.state_name(moves.next_state[other])!r} on "
+                f"{locate(other).rpartition(', ')[2]}, and moves were declared deterministic. "
+                f"Correct it, or give {option('deterministic', False)}."
+            )
+
     def _check_fixed_rewards(self, moves: Moves, locate: Callable[[int], str]) -> None:
         move = moves.choice * self._nodes.space.states + moves.next_state
-        _, earliest, kind = np.unique(move, return_index=True, return_inverse=True)
-        differs = np.abs(moves.reward - moves.reward[earliest[kind]]) > self._reward_slack
-        if differs.any():
-            row = int(differs.argmax())
-            other = earliest[kind[row]]
+        if clash := _first_clash(move, moves.reward, self._reward_slack):
+            row, other = clash
             raise ProblemError(
                 f"{locate(row)}: the reward is {moves.reward[row]:.9g}, but the same state, "
                 f"action and next state paid {moves.reward[other]:.9g} on "
@@ -338,6 +360,19 @@ class Evidence:
             f"{_span(limits)} ({self.prior.value_range_source}). Correct the rewards, or declare "
             f"a wider {option('value_range')} or only a {option('reward_range')}."
         )
+
+
+def _first_clash(key: Ints, value: Ints | Floats, slack: float) -> tuple[int, int] | None:
+    """The first row whose value is not that of the earliest row with its key, and that row."""
+    _, earliest, kind = np.unique(key, return_index=True, return_inverse=True)
+    rows = np.flatnonzero(np.abs(value - value[earliest[kind]]) > slack)
+    return (int(rows[0]), int(earliest[kind[rows[0]]])) if len(rows) else None
+
+
+def _move_in_words(space: Space, choice: int, after: int) -> str:
+    state = int(np.searchsorted(space.first_choice, choice, side="right")) - 1
+    action = space.action_names[space.action[choice]]
+    return f"from {space.state_name(state)!r} by {action!r} to {space.state_name(after)!r}"
 
 
 def _counter(times: Ints) -> Counter[int]:

@@ -15,6 +15,8 @@ n·KL(p̂ ‖ p), for the nearest p with that mean. A universal portfolio trails
 
     radius = (log(1/δ) + log(2·√(n + 1))) / n.
 
+A move that is known to have one next state needs neither: its set is the one point that was seen.
+
 Upper and lower bounds share their code through *sides*. Side 0 holds upper bounds U on max's
 payoff. Side 1 holds upper bounds on min's payoff, which are the lower bounds negated, −L.
 """
@@ -32,7 +34,7 @@ from gapless.certificates.counts import REWARD_CELLS, Counts, entries
 from gapless.model.nodes import Layout, node_at
 from gapless.model.policy import Policy
 from gapless.model.prior import PriorKnowledge, Support
-from gapless.model.space import MAX
+from gapless.model.space import MAX, Space
 
 _MOST_NEWTON_STEPS = 40
 _LONGEST_LOG_STEP = 4.0
@@ -139,7 +141,7 @@ class Sets(NamedTuple):
     lowest_reward: float
     highest_reward: float
     noisy: bool  # the mean reward has an interval of its own, and a set bounds only what follows
-    outcomes: int  # S, the number of possible next states
+    outcomes: int  # S, the most next states that one move can have
     discount: float
     log_inverse_delta: float  # of each uniform set's share of δ; inf where there are none
     log_inverse_single: float  # the same for each one-dimensional set
@@ -150,10 +152,7 @@ class Sets(NamedTuple):
         """Sets that hold for every value function at once. They use counts with MEANS_ONLY."""
         space = prior.finite_nodes(USER).space
         rewards, values = prior.ranges(USER)
-        choices, outcomes = int(uncertain_choices(prior).sum()), len(space.state_names)
-        if space.cap is not None:  # an episode's end is one more outcome
-            choices = space.cap.choices
-            outcomes = 1 if space.cap.deterministic else space.cap.states + 1
+        choices = int(uncertain_choices(prior).sum()) if space.cap is None else space.cap.choices
         shares = choices * (2 if prior.noisy_rewards else 1)
         return Sets(
             np.zeros(space.choices),
@@ -163,7 +162,7 @@ class Sets(NamedTuple):
             prior.support or Support.unknown(),
             *rewards,
             prior.noisy_rewards,
-            outcomes,
+            1 if prior.deterministic else possible_states(space),
             prior.discount,
             math.log(max(1, shares + (prior.start is None)) / delta) if delta else math.inf,
             math.inf,
@@ -192,11 +191,16 @@ class Sets(NamedTuple):
         return self._replace(radius=np.zeros(count), best_reward=rewards)
 
 
+def possible_states(space: Space) -> int:
+    """Where states are discovered, an episode's end is one more."""
+    return len(space.state_names) if space.cap is None else space.cap.states + 1
+
+
 def uncertain_choices(prior: PriorKnowledge) -> Flags:
     """The choices that need a share of δ: all but those known to have a single outcome."""
     support, space = prior.support, prior.finite_nodes(USER).space
-    if support is None:
-        return np.ones(space.choices, np.bool_)
+    if support is None or prior.deterministic:
+        return np.full(space.choices, prior.noisy_rewards or not prior.deterministic)
     varies = (support.least < support.most)[support.first[:-1]] & prior.noisy_rewards
     return (np.diff(support.first) > 1) | varies
 
@@ -279,6 +283,9 @@ def robust_value(
         ceiling = min(ceiling, best_outcome)
     if visits == 0:
         return ceiling
+    if sets.outcomes == 1:  # so only the reward can still be other than it was
+        only = node_at(layout, later, counts.next_state[counts.first[choice]])
+        ceiling = min(ceiling, best_reward + sets.discount * values[only])
     unseen = sets.discount * min(best_later, sets.ceiling[side, later]) if sets.noisy else ceiling
     reward_weight = 0.0 if sets.noisy else float(payoff_sign(side))
     weight, value = sets.scratch[0], sets.scratch[1]
@@ -305,7 +312,7 @@ def robust_value(
 @kernel
 def _next_states(sets: Sets, choice: int) -> int:
     first = sets.support.first
-    return first[choice + 1] - first[choice] if len(first) else sets.outcomes
+    return min(sets.outcomes, first[choice + 1] - first[choice]) if len(first) else sets.outcomes
 
 
 @kernel

@@ -30,6 +30,7 @@ from gapless.certificates.sets import (
     means_needed,
     outcome_penalty,
     payoff_sign,
+    possible_states,
     robust_value,
     smaller_radius,
 )
@@ -89,8 +90,8 @@ def certificate_of(prior: PriorKnowledge, confidence: float, lower: End, upper: 
 def _about_cap(cap: Cap | None) -> list[str]:
     if cap is None:
         return []
-    if cap.deterministic:
-        return [declared("There is no chance: the start is fixed, and each move has one outcome.")]
+    if cap.one_start:
+        return [declared("Every episode starts in the same state.")]
     return [declared(f"There are at most {cap.states:,} states (max_states), met or not.")]
 
 
@@ -252,7 +253,8 @@ def _at_start(evidence: Evidence, sets: Sets, values: Floats, proves: bool) -> f
     if not starts.any():
         return best
     seen, visits = np.flatnonzero(starts), float(starts.sum())
-    penalty = sum(outcome_penalty(times, visits, sets.outcomes) for times in starts[seen].tolist())
+    possible = possible_states(nodes.space)
+    penalty = sum(outcome_penalty(times, visits, possible) for times in starts[seen].tolist())
     radius = smaller_radius(sets, penalty, visits) if proves else 0.0
     seen_values = values[nodes.at(np.array(0), seen)]
     return largest_mean(starts[seen] / visits, seen_values, len(seen), best, radius, sets.tolerance)

@@ -94,6 +94,10 @@ def certify(
         Option(metavar="P", help="With no --states: the least chance that any action ever had."),
     ] = None,
     known_support: arguments.KnownSupport = False,
+    deterministic: Annotated[
+        bool | None,
+        Option("--deterministic/--no-deterministic", help="Whether each move has one outcome."),
+    ] = None,
     states: Annotated[
         str | None,
         Option(

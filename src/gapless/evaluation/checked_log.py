@@ -42,6 +42,7 @@ class CheckedLog:
         noisy_rewards: bool | None,
         known_support: bool,
         reading: Reading | None = None,
+        deterministic: bool | None = None,
     ) -> "CheckedLog":
         """Read and check a log. `ranges` may replace the problem's reward and value ranges."""
         support, problem = like.support() if known_support else None, with_ranges(like, *ranges)
@@ -50,6 +51,9 @@ class CheckedLog:
         log = read_log(source, problem.prior, reading := reading or Reading())
         problem = problem if known_support else _covering(problem, log)
         prior = replace(problem.prior, support=support)
+        if deterministic is not None:
+            noisy = prior.noisy_rewards and (problem.table is not None or not deterministic)
+            prior = replace(prior, deterministic=deterministic, noisy_rewards=noisy)
         if noisy_rewards is not None:
             prior = replace(prior, noisy_rewards=noisy_rewards)
         evidence = Evidence(prior, log.sheet.source)
@@ -117,7 +121,8 @@ def with_ranges(problem: Problem, rewards: object, values: object) -> Problem:
     if rewards is None:
         return problem if values is None else replace(problem, value_range=given[1])
     if isinstance(known := problem.model, Tabular):
-        problem = replace(problem, model=Outline(known.space, known.start), noisy_rewards=True)
+        model = Outline(known.space, known.start)
+        problem = replace(problem, model=model, noisy_rewards=True, deterministic=False)
     return replace(problem, reward_range=given[0], value_range=given[1])
 
 

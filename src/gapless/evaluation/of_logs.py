@@ -29,6 +29,7 @@ class Facts(NamedTuple):
     noisy_rewards: bool | None
     known_support: bool
     least_propensity: float | None
+    deterministic: bool | None
 
 
 class Declared(NamedTuple):
@@ -99,11 +100,16 @@ def certify_log(
         source = sheet = open_log(source, reading, given.horizon, False, titles)
         if by_weights or given.horizon != 1 or _has_context(sheet):
             given.check_needs_no_states()
+            if facts.deterministic:
+                raise SettingError(
+                    f"{option('deterministic', True)} speaks of the states, so list them with "
+                    f"{option('states')}, or leave it out."
+                )
             problem = with_ranges(open_problem(given.horizon, given.discount), *facts.ranges)
             actions = declared_names("actions", given.actions)
             question = ContextQuestion(problem, actions, facts.least_propensity, *asked)
             return certify_in_context(sheet, reading, question)
-    log = CheckedLog.read(source, known, *facts[:3], reading)
+    log = CheckedLog.read(source, known, *facts[:3], reading, facts.deterministic)
     if asked.policy is None and asked.baseline is None:
         return certify_optimum(log, asked.confidence)
     return certify_policy(log, asked)

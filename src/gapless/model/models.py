@@ -15,7 +15,7 @@ from that cause's own distribution μ_j. So P(s′ | s, a) = φ(s, a)ᵀμ(s′)
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -71,11 +71,17 @@ class Discovery:
     game: bool
 
 
-class SimulatorOptions(Settings):
+class Determinism(Settings):
+    """What a user can declare of any table or simulator."""
+
+    # Each move has one outcome. True also promises one start, where none is given.
+    deterministic: bool | Literal["moves"] = False
+
+
+class SimulatorOptions(Determinism):
     """What a user can declare of any simulator."""
 
-    fixed_rewards: bool = False  # (state, action, next state) fixes the reward
-    deterministic: bool = False  # there is no chance at all, in the start, moves or rewards
+    fixed_rewards: bool | None = None  # (state, action, next state) fixes the reward
     hidden: bool | None = None  # the observation leaves out a part of the state
     pauses: bool = False  # play that is cut short before the horizon could have gone on
     same_draws: bool = False  # random numbers that no seed changes are a part of the problem
@@ -83,16 +89,17 @@ class SimulatorOptions(Settings):
 
     def discovery(self, actions: int, game: bool = False) -> Discovery:
         states = self.max_states or DEFAULT_CAP
-        return Discovery(Cap(states, states * actions, self.deterministic), game)
+        return Discovery(Cap(states, states * actions, self.deterministic is True), game)
 
     def declarations(self) -> dict[str, Any]:
         """As fields of a `Problem`."""
-        noisy = not (self.fixed_rewards or self.deterministic)
+        fixed = bool(self.deterministic) if self.fixed_rewards is None else self.fixed_rewards
         return {
-            "noisy_rewards": noisy,
+            "noisy_rewards": not fixed,
+            "deterministic": bool(self.deterministic),
             "hidden": bool(self.hidden),
             "pauses": self.pauses,
-            "same_draws": self.same_draws or self.deterministic,
+            "same_draws": self.same_draws or (self.deterministic is True and fixed),
         }
 
 

@@ -84,6 +84,12 @@ class PriorKnowledge:
     # Where the problem is declared linear: how widely one state and action's reward can vary.
     linear_noise: float | None = None
     glimpse: Glimpse | None = None  # for a learner that takes turns
+    deterministic: bool = False  # declared: each move has one next state, though none is named
+
+    @property
+    def is_settled_by_one_try(self) -> bool:
+        """Whether nothing is left to estimate once each move has been made."""
+        return self.deterministic and not self.noisy_rewards and self.start is not None
 
     @property
     def horizon(self) -> int | None:

@@ -83,11 +83,13 @@ class Problem:
     file: str | None = None  # that it was loaded from, and which no result may replace
     barred_starts: Flags | None = None  # from these states, the table misstates its property
     final: FinalValues | None = None  # `posed` makes them part of the table
+    deterministic: bool = False  # declared: each move has one next state
 
     def __post_init__(self) -> None:
         for name in ("reward_range", "value_range"):
             object.__setattr__(self, name, checked_range(name, getattr(self, name)))
         self._check_declared_rewards()
+        self._check_declared_moves()
 
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {self.describe()}>"
@@ -305,7 +307,8 @@ class Problem:
         prior = PriorKnowledge(
             objective, states, self.start, rewards, values, source, noisy, self.features
         )
-        return replace(prior, linear_noise=self._reward_noise(rewards)) if self.linear else prior
+        noise = self._reward_noise(rewards) if self.linear else None
+        return replace(prior, linear_noise=noise, deterministic=self.deterministic)
 
     def support(self) -> Support:
         """Which outcomes each move can have, for a user who asks to rely on that."""
@@ -413,6 +416,18 @@ class Problem:
                 f"{table_rows(self.space, self.table).describe(row)}: the reward "
                 f"{self.table.reward[row]:g} is outside the declared reward_range "
                 f"[{low:g}, {high:g}]. Widen the range, or correct the reward."
+            )
+
+    def _check_declared_moves(self) -> None:
+        if self.space is None or self.table is None or not self.deterministic:
+            return
+        second = self.table.next_state[1:] != self.table.next_state[:-1]
+        second[self.table.first_outcome[1:-1] - 1] = False
+        if second.any():
+            raise ProblemError(
+                f"{table_rows(self.space, self.table).describe(int(second.argmax()))}: this move "
+                f"has several next states, though {self.name} is declared deterministic. Correct "
+                f"it, or give {problem_option('deterministic', False)}."
             )
 
 

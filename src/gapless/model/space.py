@@ -64,7 +64,7 @@ class Cap(NamedTuple):
 
     states: int
     choices: int
-    deterministic: bool  # there is one start, and each move has one outcome
+    one_start: bool  # every episode begins in the same state
 
 
 class Start(NamedTuple):

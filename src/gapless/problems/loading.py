@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 
 from gapless._base.errors import SettingError, unknown
 from gapless._base.settings import Settings, checked
+from gapless.model.models import Determinism
 from gapless.model.problem import Problem
 from gapless.problems.harness import is_vector_env, open_harness, takes_seeds
 
@@ -63,7 +64,8 @@ def load(
         value_range: the least and greatest return from any step, if that is known to be
             narrower than the reward range implies.
         linear: True declares that rewards and transitions are linear in the features.
-        options: the problem's own, as `gapless list` shows them.
+        options: the problem's own, as `gapless list` shows them. Any table, rules or environment
+            takes `deterministic=True`, which declares that each move has one outcome.
     """
     if linear not in (None, True, False):
         raise SettingError(f"linear must be true or false. Got {linear!r}.")
@@ -78,6 +80,9 @@ def load(
 
 def _open(source: Any, start: Any, options: dict[str, Any], *, is_total: bool) -> Problem:
     """The problem as its source gives it, perhaps with neither a horizon nor a discount."""
+    if "deterministic" in options and _gives_a_table(source):
+        own = {name: value for name, value in options.items() if name != "deterministic"}
+        return _declared(_open(source, start, own, is_total=is_total), options["deterministic"])
     if isinstance(source, Problem):
         if options:
             raise SettingError(
@@ -118,6 +123,22 @@ def _open(source: Any, start: Any, options: dict[str, Any], *, is_total: bool) -
         unknown("problem", source, BUILDERS)
         + " Or give gym:ID, pettingzoo:ID, openspiel:GAME, py:module:callable or a file."
     )
+
+
+def _gives_a_table(source: Any) -> bool:
+    """Rules and environments may be simulators, and read what is declared of them themselves."""
+    if isinstance(source, str):
+        return not source.startswith(("py:", "gym:", "pettingzoo:"))
+    return _is_frame(source) or (isinstance(source, Problem) and source.table is not None)
+
+
+def _declared(problem: Problem, deterministic: object) -> Problem:
+    given = checked(Determinism, {"deterministic": deterministic}, "option").deterministic
+    if given and problem.table is None:
+        raise SettingError(
+            f"{problem.name} is {problem.model.kind}, which cannot be declared deterministic."
+        )
+    return replace(problem, deterministic=bool(given))
 
 
 def names_file(source: str) -> bool:

@@ -109,7 +109,7 @@ class Met:
             end=END,
             cap=cap,
         )
-        start = Start.at(FIRST_MET) if cap.deterministic and count > FIRST_MET else None
+        start = Start.at(FIRST_MET) if cap.one_start and count > FIRST_MET else None
         return replace(prior, states=Nodes.every(space, prior.horizon), start=start)
 
     def saved(self) -> list[object]:
@@ -175,7 +175,6 @@ class DiscoveryLoop(Loop):
         super().__post_init__()
         self._met, self._waiting = Met(self.discovery), list[_Path]()
         self._listed, self._listed_at = FIRST_MET, 0  # how many states, and at which step
-        self._outcomes: dict[tuple[int, int], int] = {}  # where moves are promised to have one
 
     def warm_up(self) -> None:
         simulator = GuardedSimulator(self.problem, self.watchdog)
@@ -200,12 +199,11 @@ class DiscoveryLoop(Loop):
 
     def saved(self) -> Arrays:
         parts = self._met.saved(), self._waiting, self._listed, self._listed_at
-        text = json.dumps([*parts, list(self._outcomes.items())])
+        text = json.dumps(parts)
         return {**super().saved(), "met": np.frombuffer(text.encode(), np.uint8)}
 
     def restore(self, saved: Arrays) -> None:
-        met, self._waiting, listed, self._listed_at, outcomes = json.loads(saved["met"].tobytes())
-        self._outcomes = {(state, rank): after for (state, rank), after in outcomes}
+        met, self._waiting, listed, self._listed_at, *_ = json.loads(saved["met"].tobytes())
         self._met.restore(met)
         self._check_cap()
         self._build_on(listed)
@@ -263,8 +261,6 @@ class DiscoveryLoop(Loop):
         def watch(move: Move[int, int]) -> None:
             nonlocal change
             self._simulator.check_cut(move)
-            if self.discovery.cap.deterministic:
-                self._check_repeats((move.state, move.action), move.next_state)
             if move.state < self._listed:
                 after = self._node(move.step + self.objective.stride, move.next_state)
                 node, reward = self._node(move.step, move.state), min(high, max(low, move.reward))
@@ -282,20 +278,16 @@ class DiscoveryLoop(Loop):
         self._take_in((first, [(move.action, move.reward, move.next_state) for move in moves]))
 
     def _take_in(self, path: _Path) -> None:
-        if self.discovery.cap.deterministic:
-            self._check_repeats((END, 0), path[0])
+        if self.discovery.cap.one_start and path[0] != FIRST_MET:
+            raise SimulatorError(
+                f"{self._simulator.name} started in two states, though it was taken to have no "
+                f"chance. If only its start is random, give "
+                f"{problem_option('deterministic', 'moves')}."
+            )
         if max([path[0], *(after for *_, after in path[1])]) < self._listed:
             self._count(path)
         else:
             self._waiting.append(path)
-
-    def _check_repeats(self, move: tuple[int, int], after: int) -> None:
-        if self._outcomes.setdefault(move, after) != after:
-            what = "started in two states" if move[0] == END else "gave one move two outcomes"
-            raise SimulatorError(
-                f"{self._simulator.name} {what}, though it was taken to have no chance. Give "
-                f"{problem_option('deterministic', False)}."
-            )
 
     def _count(self, path: _Path) -> None:
         (node, steps), stride = path, self.objective.stride

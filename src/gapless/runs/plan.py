@@ -28,7 +28,8 @@ from gapless.model.models import Continuum, LowRank, Outline, Sampled, Tabular, 
 from gapless.model.naming import name_of
 from gapless.model.objective import BoundedTotal
 from gapless.model.problem import Problem
-from gapless.runs.audits import Certifier, FromCounts, GameAudit, LowerEndAlone, MdpAudit, TurnAudit
+from gapless.runs.audits import Certifier, FromCounts, LowerEndAlone, MdpAudit, TurnAudit
+from gapless.runs.game_audit import GameAudit
 from gapless.runs.linear_passes import LinearPasses
 from gapless.runs.loops import Loop
 from gapless.runs.opponents import Opponent, find_opponent, unlisted_opponent

@@ -107,7 +107,9 @@ def tic_tac_toe(options: TicTacToeOptions) -> Problem:
         range(cells),
         np.where(np.bitwise_count(board) % 2 == 0, MAX, MIN),
     )
-    return Problem.from_rows("tic-tac-toe", rows, rows.state_names[0], horizon=cells)
+    return Problem.from_rows(
+        "tic-tac-toe", rows, rows.state_names[0], horizon=cells, deterministic=True
+    )
 
 
 def _moves(options: TicTacToeOptions) -> Iterator[tuple[Ints, Ints, Ints, Ints]]:

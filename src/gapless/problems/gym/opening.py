@@ -108,7 +108,8 @@ def _problem(env: Env, factory: Simulators, own: GymOptions, start: Any) -> Prob
         try:
             known = checked_table(name, factory(), start, limit, trusted=bool(own.table))
             model = replace(known, simulator=factory)
-            return Problem(name, model, suggested(limit), notes=tuple(notes))
+            problem = Problem(name, model, suggested(limit), notes=tuple(notes))
+            return replace(problem, deterministic=bool(own.deterministic))
         except Disagreement as reason:
             notes.append(f"The table of {name} is not used, so no figure will be exact: {reason}.")
             warn(notes[-1])
@@ -120,7 +121,7 @@ def _played(env: Env, factory: Simulators, own: GymOptions) -> Sampled | Unliste
     seen, moves, masked = env.observation_space, env.action_space, factory.reading.masks
     if not is_listable(moves):
         return Unlisted(None, factory)
-    asked = own.max_states is not None or own.deterministic
+    asked = own.max_states is not None or own.deterministic is True
     if is_listable(seen) and size(seen) <= _MOST_LISTED and not (masked or asked):
         return Sampled(_space(env), None, factory)
     discovery = own.discovery(size(moves)) if asked or is_countable(seen) else None

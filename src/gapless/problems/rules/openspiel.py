@@ -90,7 +90,8 @@ def _listed(source: str, game: Game, keys: _Keys, limit: int) -> Problem:
     if any(state.player_return(0) for _, state in start):
         raise ProblemError(f"{source} pays a reward before the first move. Choose another game.")
     rules = Rules(source, start, _owner, _actions, _outcomes, keys, str, keys.name)
-    return enumerate_rules(rules, limit, discount=1.0)
+    has_no_chance = game.get_type().chance_mode.name == "DETERMINISTIC"
+    return enumerate_rules(rules, limit, discount=1.0, deterministic=has_no_chance)
 
 
 def _is_shortened(game: Game) -> bool:

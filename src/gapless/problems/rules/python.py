@@ -9,11 +9,15 @@
 A game that can only be sampled has `sample(state, action, rng)` for `outcomes`. Its states are
 discovered as they are met, unless it lists its `states`. Then it may also list
 the next states of each move in `support(state, action)`.
+
+A game with no chance has `successor(state, action)`, which returns (next state, reward to max), or
+else declares `deterministic = True`.
 """
 
 import copy
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -36,7 +40,7 @@ from gapless._base.generators import Generators, position
 from gapless._base.limits import require_table
 from gapless._base.settings import checked
 from gapless._base.user_code import describe_failure, import_named
-from gapless.model.models import Sampled, SimulatorOptions, Unlisted
+from gapless.model.models import Determinism, Sampled, SimulatorOptions, Unlisted
 from gapless.model.objective import suggested
 from gapless.model.prior import Support
 from gapless.model.problem import Problem, find_start
@@ -44,6 +48,7 @@ from gapless.model.space import MAX, MIN, Space, Start, plain_name
 from gapless.problems.harness import takes_seeds
 from gapless.problems.rules.enumeration import (
     EnumerationOptions,
+    Outcome,
     Rules,
     asking,
     enumerate_rules,
@@ -72,14 +77,17 @@ def open_rules(game: Any, options: Mapping[str, Any]) -> Problem:
     name = type(game).__name__
     _check_methods(name, game)
     declared = {key: getattr(game, key, None) for key in _DECLARATIONS}
-    if not hasattr(game, "outcomes") and not hasattr(game, "states"):
+    options = {**_own_determinism(game), **options}
+    if _is_sampled(game) and not hasattr(game, "states"):
         own = checked(SimulatorOptions, options, "option for rules without states")
+        if own.deterministic and isinstance(game.start, Mapping) and len(game.start) > 1:
+            own = own.model_copy(update={"deterministic": "moves"})
         found = own.discovery(_MEAN_ACTIONS, hasattr(game, "player"))
         simulator = copies_of(_Unlisted(game))
         model = Unlisted(None, simulator, found if hasattr(game, "actions") else None, found.game)
         return replace(_declared(name, model, declared), **own.declarations())
     rules, is_drawn = read_rules(game)
-    if not hasattr(game, "outcomes"):
+    if _is_sampled(game):
         sampled = checked(SampledOptions, options, "option for rules")
         return sampled_problem(game, rules, sampled, declared, is_drawn)
     if is_drawn:
@@ -87,8 +95,51 @@ def open_rules(game: Any, options: Mapping[str, Any]) -> Problem:
             f"{name}.start() draws its state, and an exact value needs the chances. Return a dict "
             "of states and their probabilities."
         )
-    limit = checked(EnumerationOptions, options, "option for rules").max_states
-    return enumerate_rules(rules, limit, **declared)
+    chosen = checked(RulesOptions, options, "option for rules")
+    declared["deterministic"] = bool(chosen.deterministic)
+    if hasattr(game, "outcomes"):
+        return enumerate_rules(rules, chosen.max_states, **declared)
+    with _drawing_nothing(game):
+        return enumerate_rules(rules, chosen.max_states, **declared)
+
+
+def _is_sampled(game: Any) -> bool:
+    return hasattr(game, "sample") and not hasattr(game, "outcomes")
+
+
+def _has_successors(game: Any) -> bool:
+    return hasattr(game, "successor") and not (hasattr(game, "outcomes") or hasattr(game, "sample"))
+
+
+def _own_determinism(game: Any) -> dict[str, Any]:
+    """What the rules declare, in so many words or by their form."""
+    said = getattr(game, "deterministic", _has_successors(game))
+    return {} if said is None or callable(said) else {"deterministic": said}
+
+
+@contextmanager
+def _drawing_nothing(game: Any) -> Iterator[None]:
+    """Each move is asked for once, so one that is drawn would pass for the only one."""
+    generators = Generators(game)
+    with generators.borrowed():
+        before = [position(each.generator) for each in generators]
+        yield
+        if before != [position(each.generator) for each in generators]:
+            raise ProblemError(
+                f"{type(game).__name__} draws random numbers, though `successor` is for moves with "
+                "no chance. Write outcomes(state, action) or sample(state, action, rng) instead."
+            )
+
+
+def _only_outcome(game: Any, state: object, action: object) -> list[Outcome]:
+    match game.successor(state, action):
+        case after, reward:
+            return [(1.0, after, reward)]
+        case other:
+            raise ProblemError(
+                f"{type(game).__name__}.successor({state!r}, {action!r}) is {other!r}. Return "
+                "(next state, reward)."
+            )
 
 
 def read_rules(game: Any) -> tuple[Rules, bool]:
@@ -105,6 +156,7 @@ def read_rules(game: Any) -> tuple[Rules, bool]:
 
     owner = partial(_owner, game)
     outcomes, label = getattr(game, "outcomes", None), getattr(game, "label", str)
+    outcomes = partial(_only_outcome, game) if _has_successors(game) else outcomes
     rules = Rules(name, start, owner, game.actions, outcomes, lambda state: state, label)  # type: ignore[arg-type]
     return rules, is_drawn
 
@@ -151,13 +203,13 @@ def call_named(source: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, 
 def _check_methods(name: str, game: Any) -> None:
     if isinstance(game, type):
         raise SettingError(f"Got the class {game.__name__}. Pass an instance: {game.__name__}().")
-    sampled = hasattr(game, "sample") and not hasattr(game, "outcomes")
+    sampled = _is_sampled(game)
     needed = ["start", *["actions"] * (not sampled or hasattr(game, "states"))]
-    needed += ["outcomes"] * (not sampled)
+    needed += ["outcomes"] * (not sampled and not _has_successors(game))
     if missing := [method for method in needed if not hasattr(game, method)]:
         raise ProblemError(
-            f"{name} has no {' or '.join(missing)}. Rules need start, actions(state), and either "
-            "outcomes(state, action) or sample(state, action, rng)."
+            f"{name} has no {' or '.join(missing)}. Rules need start, actions(state), and one of "
+            "outcomes(state, action), successor(state, action) or sample(state, action, rng)."
         )
 
 
@@ -170,8 +222,12 @@ def _check_comparable(name: str, state: Any) -> None:
         )
 
 
-class SampledOptions(EnumerationOptions):
-    fixed_rewards: bool = False  # a promise that (state, action, next state) fixes the reward
+class RulesOptions(EnumerationOptions, Determinism):
+    """The options of rules that list their outcomes."""
+
+
+class SampledOptions(RulesOptions):
+    fixed_rewards: bool | None = None  # a promise that (state, action, next state) fixes the reward
     same_draws: bool = False  # random numbers that no seed changes are a part of the problem
     hidden: bool = False  # the rules remember something that their states do not show
 
@@ -230,10 +286,10 @@ def sampled_problem(
     model = Sampled(
         space, known, copies_of(Sampler(rules.name, game, numbers, space, known)), support
     )
-    problem = replace(
-        _declared(rules.name, model, declared), noisy_rewards=not options.fixed_rewards
-    )
-    return replace(problem, same_draws=options.same_draws, hidden=options.hidden)
+    own = SimulatorOptions(**options.model_dump(exclude={"max_states"}))
+    if own.deterministic and (known is None or len(known.states) > 1):
+        own = own.model_copy(update={"deterministic": "moves"})
+    return replace(_declared(rules.name, model, declared), **own.declarations())
 
 
 def _declared(name: str, model: Sampled | Unlisted, declared: Mapping[str, Any]) -> Problem:
