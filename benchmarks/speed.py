@@ -72,7 +72,8 @@ def lsvi_ucb():
 def tic_tac_toe():
     peer = ask_peer("openspiel", "self_play", episodes=4 * PEER_EPISODES)
     for algorithm in ("nash-q", "q-learning"):
-        ours, run = learning_time(gapless.load("tic-tac-toe"), algorithm, 10**6)
+        game = gapless.load("tic-tac-toe", deterministic=False)  # as the peer is not told
+        ours, run = learning_time(game, algorithm, 10**6)
         work = f"{algorithm}, tic-tac-toe / OpenSpiel's Q-learner"
         against(work, ours, peer["seconds"] * run.steps / peer["steps"], 500)
 

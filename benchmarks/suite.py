@@ -35,6 +35,6 @@ def held_out():
         "CliffWalking": gapless.load("gym:CliffWalking-v1", horizon=25),
         "random-mdp, 50 states": gapless.load("random-mdp", states=50, actions=4, seed=7),
         "inventory": gapless.load(inventory.Exact()),
-        "tic-tac-toe": gapless.load("tic-tac-toe"),
+        "tic-tac-toe": gapless.load("tic-tac-toe", deterministic=False),  # only kl-vi could use it
         "pig": gapless.load("pig", target=10, horizon=30),
     }

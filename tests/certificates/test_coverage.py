@@ -10,19 +10,33 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import xlogy
 
 import gapless
 from gapless.certificates import linear, tabular
+from gapless.certificates.budget import Budget
 from gapless.certificates.counts import MEANS_ONLY, RewardGrid
+from gapless.certificates.discovered import log_inverse_shares, repeats_radius
 from gapless.certificates.evidence import Evidence, Moves
 from gapless.certificates.means import Bets, Tally, add_return, best_bet, lower_bound, rejects
 from gapless.certificates.replay import replayed_returns
 from gapless.certificates.sets import means_needed
-from gapless.certificates.tabular import LOWER, UPPER, optimal_end
+from gapless.certificates.tabular import (
+    LOWER,
+    UPPER,
+    cautious_ends,
+    certificate_from_counts,
+    optimal_end,
+)
+from gapless.evaluation.checked_log import CheckedLog
+from gapless.evaluation.log_optimum import _earned, _held_out
+from gapless.logs.doubts import Standing
 from gapless.model.features import ListedStates
 from gapless.model.policy import Policy
 from gapless.model.problem import Problem
+from gapless.model.space import MAX, MIN, Space
 from gapless.model.table import Rows
+from tests.logs import logged
 
 
 def ever_misses(chance, looks, misses):
@@ -36,12 +50,12 @@ def ever_misses(chance, looks, misses):
     return 1 - alive.sum()
 
 
-def coins(chance, arms=1, noisy=False, pays=(0.0, 1.0)):
+def coins(chance, arms=1, noisy=False, pays=(0.0, 1.0), owner=None):
     """One move. With `noisy`, both of an arm's rewards come with the same next state."""
     action, head = np.divmod(np.arange(2 * arms), 2)
     outcomes = 1 + head * (not noisy), np.where(head, chance, 1 - chance), np.array(pays)[head]
     return Problem.from_rows(
-        "coins", Rows(0 * head, action, *outcomes, range(4), range(arms)), 0, 1
+        "coins", Rows(0 * head, action, *outcomes, range(4), range(arms), owner), 0, 1
     )
 
 
@@ -114,6 +128,97 @@ def test_the_lower_end_pays_for_every_action_of_max(monkeypatch):
     assert some_arm_misses() > 0.8
 
 
+@pytest.mark.parametrize(("delta", "least", "most"), [(0.3, 0.05, 0.3), (30.0, 0.9, 1.0)])
+def test_a_problem_of_min_alone_has_the_mirror_image(delta, least, most):
+    """The lower end is then the one-dimensional one. A δ of 30 also drops the portfolio's term."""
+    own, mirrored = coins(0.5), coins(0.5, pays=(0.0, -1.0), owner=np.full(4, MIN))
+
+    def misses(tosses, tails):
+        sides = (tossed(each, tosses, tosses - tails) for each in (own, mirrored))
+        upper, lower = (tabular.counted_ends(each, 0.01, delta) for each in sides)
+        assert lower[0].value == -upper[1].value
+        return lower[0].value > -0.5
+
+    assert least < ever_misses(0.5, 60, misses) <= most
+
+
+def test_a_noisy_reward_is_bounded_by_its_spread():
+    """It is 0 or 1 within [0, 100], so both values fall in one cell."""
+    problem = replace(coins(0.1, noisy=True), reward_range=(0, 100))
+
+    def rate(evidence_of):
+        def misses(tosses, heads):
+            return cautious_ends(evidence_of(tosses, heads), (LOWER,), 0.6)[0].value > 0.1
+
+        return ever_misses(0.1, 150, misses)
+
+    def by_their_mean(tosses, heads):
+        evidence = Evidence(problem.prior, "The coin")
+        evidence.set_outcomes(*np.array([[0], [1], [tosses]]), np.array([heads / tosses]))
+        return evidence
+
+    assert 0.03 < rate(functools.partial(tossed, problem)) <= 0.3 < 0.6 < rate(by_their_mean)
+    narrow = replace(coins(0.5, noisy=True, pays=(49.0, 51.0)), reward_range=(0, 100))
+    assert 49.5 < cautious_ends(tossed(narrow, 2000, 1000), (LOWER,), 0.025)[0].value < 50
+
+
+def test_rewards_that_were_stored_by_their_mean_are_taken_as_coins():
+    problem, names = coins(0.5, noisy=True), "choice,next_state,times,reward"
+    stored = Evidence(problem.prior, "The coin")
+    rows = np.rec.fromrecords([(0, 1, 100, 0.5)], names=names)
+    stored.restore({**stored.saved(), "ledger.rows": rows})
+    found, true = (certificate_from_counts(e, 0.95) for e in (stored, tossed(problem, 100, 50)))
+    assert found.lower == pytest.approx(true.lower, abs=1e-3)
+    assert true.upper <= found.upper < 0.75
+
+
+def test_a_random_start_is_not_settled_with_the_moves(monkeypatch):
+    rows = Rows(*np.array([[0, 1], [0, 0], [2, 2]]), np.ones(2), np.arange(2.0), range(3), range(1))
+    problem = Problem.from_rows("starts", rows, {0: 0.5, 1: 0.5}, 1, deterministic=True)
+    evidence = Evidence(replace(problem.prior, start=None), "The table")
+    evidence.set_outcomes(np.arange(2), np.full(2, 2), np.ones(2, int), np.arange(2.0))
+
+    def misses(tosses, heads):
+        state = np.repeat([0, 1], [tosses - heads, heads])
+        evidence.set_starts(Moves(0 * state, state, state, 1.0 * state, state))
+        return cautious_ends(evidence, (LOWER,), 0.3)[0].value > 0.5
+
+    assert ever_misses(0.5, 100, misses) <= 0.15
+    monkeypatch.setattr(tabular, "possible_states", lambda space: 1)
+    assert ever_misses(0.5, 100, misses) > 0.3
+
+
+@pytest.mark.parametrize("outcomes", [2, 40])
+def test_the_set_around_repeats_holds_the_true_chances(outcomes):
+    runs, looks = 200, 60
+    draws = np.random.default_rng(0).integers(outcomes, size=(runs, looks))
+    times = np.eye(outcomes, dtype=int)[draws].cumsum(axis=1).reshape(-1, outcomes)
+    group, outcome = np.nonzero(times)
+
+    def rate(centre, radius):
+        chances = centre / centre.sum(axis=1, keepdims=True).clip(min=1)
+        distance = xlogy(chances, chances * outcomes).sum(axis=1)
+        return (distance > radius).reshape(runs, looks).any(axis=1).mean()
+
+    def around_repeats(delta):
+        radius = repeats_radius(group, times[group, outcome], np.full(len(times), -np.log(delta)))
+        return rate((times - 1).clip(min=0), radius)
+
+    assert around_repeats(0.3) <= 0.3
+    if outcomes == 2:
+        assert around_repeats(1.5) > 0.6
+    else:  # a first outcome, weighted by 1/2 for being the first that was met
+        assert rate(times, np.tile(np.r_[np.log(2 / 0.3), np.full(looks - 1, np.inf)], runs)) == 1
+
+
+def test_discovered_states_share_delta_however_many_are_met():
+    count = 5000
+    arrays = np.ones(count, np.int8), np.r_[0, 0, np.arange(1, 2 * count - 2, 2)]
+    space = Space(*arrays, np.zeros(2 * count - 3, np.int32), range(count), range(2))
+    of_start, of_choices = log_inverse_shares(space, 0.3, space.action_counts)
+    assert 0.25 < np.exp(-of_start) + np.exp(-of_choices).sum() <= 0.3
+
+
 def one_move_each(action, head):
     """A log of `coins`."""
     nothing = np.zeros(len(action), np.int64)
@@ -149,6 +254,46 @@ def two_coins():
 def test_replay_under_a_behaviour_that_adapts():
     rates = [np.mean([replay_misses(log, d) for log in adaptive_logs()]) for d in (0.3, 1)]
     assert 0.05 < rates[0] <= 0.3 < 0.5 < rates[1]
+
+
+def checked_log(problem, moves):
+    evidence, time = Evidence(problem.prior, "The log"), np.arange(len(moves.step))
+    evidence.add_log(moves, time < 0, str)
+    return CheckedLog(problem, evidence, None, "", moves, time, time < 0, None, (), Standing())
+
+
+def test_the_logged_returns_of_a_behaviour_that_adapts_bound_the_optimum():
+    logs = [checked_log(two_coins(), moves) for moves in adaptive_logs()[:100]]
+    rates = [np.mean([_earned(log, MAX, d)[0] > 0.5 for log in logs]) for d in (0.6, 3)]
+    assert 0 < rates[0] <= 0.3 < 0.4 < rates[1]
+
+
+def test_a_held_out_policy_is_not_bounded_on_the_episodes_that_chose_it(monkeypatch):
+    problem, rng = coins(0.5, arms=100), np.random.default_rng(0)
+    draws = ((rng.integers(100, size=2000), rng.integers(2, size=2000)) for _ in range(20))
+    logs = [checked_log(problem, one_move_each(*each)) for each in draws]
+
+    def rate():
+        return np.mean([_held_out(log, 512, MAX, Budget(0.3)).value > 0.5 for log in logs])
+
+    assert rate() <= 0.3
+    monkeypatch.setattr(CheckedLog, "split", lambda log, _: (log.evidence, log))
+    assert rate() > 0.5
+
+
+@pytest.mark.parametrize("player", [MAX, MIN])
+def test_an_experts_log_bounds_the_optimum_and_a_policy_of_its_own(player):
+    """Each move can lead to any of 40 states, which is too many for the uniform sets."""
+    rng = np.random.default_rng(0)
+    arrays = rng.dirichlet(np.ones(40), (40, 2)), player * rng.random((40, 2))
+    problem = gapless.from_arrays(*arrays, 3, owner=np.full(40, player))
+    best = gapless.solve(problem)
+    found = gapless.certify(logged(problem, best.policy, 2000, 0), problem)
+    near = "lower" if player == MAX else "upper"
+    by_counts = certificate_from_counts(found.evidence, 0.95)
+    ends = [player * getattr(each, near) for each in (by_counts, found, found.optimum)]
+    assert ends[0] + 0.1 < ends[1] < ends[2] < player * best.value
+    assert ends[1] < player * gapless.evaluate(problem, found.policy).value
 
 
 def test_a_log_is_not_shuffled_anew_at_each_check():

@@ -1,6 +1,5 @@
 """States that are discovered as they are met: masks, rules with no list, and other libraries."""
 
-import math
 import random
 
 import gymnasium
@@ -9,7 +8,6 @@ import pytest
 from gymnasium import spaces
 
 import gapless
-from gapless.certificates.sets import Sets, means_needed
 from gapless.problems.gym.opening import open_gym
 from gapless.runs.request import Request
 from gapless.runs.runner import Job
@@ -96,7 +94,6 @@ class Walk:
 def test_rules_without_states_are_certified(objective, length, value):
     run = gapless.learn(gapless.load(Walk(), fixed_rewards=True, **objective), **length)
     assert value - 0.25 < run.certificate.lower <= value <= run.certificate.upper < value + 0.25
-    assert "at most 100,000 states" in run.certificate.assumptions[-1]
     assert set(run.policy.to_frame()["state"]) == {"(0,)", "(1,)", "(2,)"}
     assert run.policy(1, (1,)) == "ahead"
     with pytest.raises(gapless.GaplessError, match=r"\(7,\) was never met"):
@@ -133,15 +130,14 @@ def test_a_state_that_was_never_met_still_counts(sign):
     assert sign in later
 
 
-def test_delta_is_shared_by_the_cap_and_not_by_what_was_met():
-    job = Job(GroundTruth(gapless.load(Shop("info"), 3, max_states=1000, **UNIT)), Request())
-    with job.runner(Resources(), None) as runner:
-        runner.advance()
-        prior = runner.loop.evidence().prior
-    sets = Sets.uniform(prior, 0.05, 0.0)
-    assert prior.nodes.space.states == 3
-    assert (sets.outcomes, means_needed(prior, 0), means_needed(prior, 1)) == (1001, 3000, 6000)
-    assert sets.log_inverse_delta == pytest.approx(math.log((2 * 2000 + 1) / 0.05))
+def test_the_certificate_does_not_depend_on_the_cap():
+    def ends(**options):
+        found = gapless.learn(
+            gapless.load(Walk(), 4, **options), "random", episodes=300
+        ).certificate
+        return found.lower, found.upper
+
+    assert ends(max_states=3) == ends()
 
 
 class Nim:

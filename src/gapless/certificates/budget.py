@@ -8,6 +8,9 @@ cannot hand out more than it holds.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from gapless._base.arrays import Floats, Ints
 from gapless._base.errors import SettingError
 
 
@@ -37,6 +40,30 @@ class Budget:
     def in_turn(self, number: float) -> "Budget":
         """The share of the `number`-th bound, counted from 1, where any number may follow."""
         return Budget(self.delta / (number * (number + 1)))
+
+    def in_long_turn(self, numbers: Ints) -> Floats:
+        """As `in_turn`, for many numbers at once. These shares fall slowly, to suit thousands.
+
+        The i-th is 1/log₂(i + 1) − 1/log₂(i + 2) of δ, and those differences add up to 1.
+        """
+        return self.delta * (1 / np.log2(numbers + 1) - 1 / np.log2(numbers + 2))
+
+
+class LogShares(NamedTuple):
+    """The shares of the bounds that a log of whole episodes puts on V*."""
+
+    uniform: Budget
+    held_out: Budget  # for each player's policy, as chosen on a first part of the log
+    # These two are spent only where one player alone has a choice.
+    far: Budget
+    logged: Budget
+
+    @staticmethod
+    def of(budget: Budget, choosers: int) -> "LogShares":
+        if choosers == 1:
+            return LogShares(*budget.split(0.2, 0.2, 0.5, 0.1))
+        uniform, held_out = budget.split(0.6, 0.4)
+        return LogShares(uniform, held_out.each_of(2), Budget(0.0), Budget(0.0))
 
 
 class AuditShares(NamedTuple):

@@ -85,6 +85,11 @@ class Counts(NamedTuple):
             grid,
         )
 
+    @property
+    def lack_cells(self) -> bool:
+        """Whether some rewards are known only by their mean, as the first release stored them."""
+        return bool(np.any((self.most - self.least) * self.grid.density > 2))
+
     def with_room(self, transitions: int, states: int) -> "Counts":
         """Make room to `record` more transitions. The counts must be `empty` or `growable`."""
         # A choice's entries move whenever their number doubles, which wastes at most 3 in 4.

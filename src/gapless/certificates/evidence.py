@@ -221,7 +221,8 @@ class Evidence:
         if self._varied and not self.prior.noisy_rewards:
             raise ProblemError(
                 f"{self._source} gave two different rewards for one state, action and next state, "
-                f"though its rewards were taken as fixed. Give {problem_option('fixed_rewards', False)}."
+                "though its rewards were taken as fixed. "
+                f"Give {problem_option('fixed_rewards', False)}."
             )
         return Counts.gather(self._nodes.space, self._all_rows(), grid)
 
@@ -242,9 +243,15 @@ class Evidence:
     def restore(self, saved: Arrays) -> None:
         if "ledger.rows" not in saved:  # a table's world keeps its own totals
             return
+        rows = like(np.zeros(0, OUTCOME), saved["ledger.rows"])
+        if "least" not in (saved["ledger.rows"].dtype.names or ()):  # the first format kept means
+            limits, mean = self.prior.reward_range or _ANYTHING, rows["reward"]
+            may_vary = self.prior.noisy_rewards & (limits[0] < mean) & (mean < limits[1])
+            may_vary &= self._grid.density > 0
+            rows["least"], rows["most"] = (np.where(may_vary, end, mean) for end in limits)
         self._live = {
             (choice, after, cell_of(self._grid, seen[2])): seen
-            for choice, after, *seen in like(np.zeros(0, OUTCOME), saved["ledger.rows"]).tolist()
+            for choice, after, *seen in rows.tolist()
         }
         self._led_to = {key[0]: key[1] for key in self._live if self.prior.deterministic}
         self._starts = _counter(saved["ledger.starts"])

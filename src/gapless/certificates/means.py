@@ -94,6 +94,15 @@ class Tally(NamedTuple):
     def empty(limits: Range) -> "Tally":
         return Tally(np.zeros(_CELLS + 1), limits[0], (limits[1] - limits[0]) / _CELLS or 1.0)
 
+    @staticmethod
+    def of(returns: Floats, limits: Range) -> "Tally":
+        tally = Tally.empty(limits)
+        spot = ((returns - tally.floor) / tally.spacing).clip(0, _CELLS)
+        below = spot.astype(np.int64).clip(max=_CELLS - 1)
+        np.add.at(tally.times, below, 1 - (spot - below))
+        np.add.at(tally.times, below + 1, spot - below)
+        return tally
+
     @property
     def episodes(self) -> int:
         return round(self.times.sum())

@@ -15,6 +15,12 @@ n·KL(p̂ ‖ p), for the nearest p with that mean. A universal portfolio trails
 
     radius = (log(1/δ) + log(2·√(n + 1))) / n.
 
+Beside a uniform set, a noisy reward's mean m has an interval of its own. With the reward scaled to
+X in [0, 1], one portfolio of X/m and (1 − X)/(1 − m), with a Beta(½, ½) prior, bets on both sides
+of m. Its wealth is at least what a coin with the same total would give, as the logarithm is
+concave. It is also at least the best bet's over 2·√(n + 1), which gives the one-dimensional radius
+around the rewards seen. Both bound one martingale, so the tighter is taken at no cost in δ.
+
 A move that is known to have one next state needs neither: its set is the one point that was seen.
 
 Upper and lower bounds share their code through *sides*. Side 0 holds upper bounds U on max's
@@ -28,7 +34,7 @@ import numpy as np
 
 from gapless._base.archives import scratch
 from gapless._base.arrays import Flags, Floats, totals
-from gapless._base.compiled import kernel
+from gapless._base.compiled import entry, kernel
 from gapless.certificates.certificate import USER
 from gapless.certificates.counts import REWARD_CELLS, Counts, entries
 from gapless.model.nodes import Layout, node_at
@@ -213,8 +219,8 @@ def means_needed(prior: PriorKnowledge, side: int, given: Policy | None = None) 
     """
     nodes = prior.finite_nodes(USER)
     if (cap := nodes.space.cap) is not None:
-        one_each = given is None and payoff_sign(side) == MAX and not nodes.space.is_game
-        return (prior.horizon or 1) * (cap.states if one_each else cap.choices)
+        each_step = cap.states if is_one_each(prior, side, given) else cap.choices
+        return (prior.horizon or 1) * each_step
     needed = uncertain_choices(prior)[nodes.slot_choices()].astype(np.float64)
     chooses = nodes.layout.owner == payoff_sign(side)
     if given is not None:
@@ -222,6 +228,11 @@ def means_needed(prior: PriorKnowledge, side: int, given: Policy | None = None) 
         chooses &= ~given.defined
     counts = totals(nodes.first_slot, needed)
     return int(np.where(chooses, counts.clip(max=1), counts).sum())
+
+
+def is_one_each(prior: PriorKnowledge, side: int, given: Policy | None) -> bool:
+    """Whether one optimal action counts in every state, met or not."""
+    return given is None and payoff_sign(side) == MAX and not prior.finite_nodes(USER).space.is_game
 
 
 @kernel
@@ -240,10 +251,49 @@ def fit_set(sets: Sets, counts: Counts, choice: int) -> None:
             penalty += outcome_penalty(float(counts.times[outcome]), visits, possible)
     sets.radius[choice] = smaller_radius(sets, penalty, visits)
     if sets.noisy:
-        # A reward in a range is no harder to estimate than a coin with the same mean.
-        heads = visits * _reward_share(sets, counts, choice)
-        penalty = outcome_penalty(heads, visits, 2.0) + outcome_penalty(visits - heads, visits, 2.0)
-        _bound_reward(sets, counts, choice, uniform_radius(penalty, visits, sets.log_inverse_delta))
+        _bound_as_a_coin(sets, counts, choice, sets.log_inverse_delta)
+
+
+@entry
+def bound_rewards(
+    sets: Sets, counts: Counts, log_inverse_delta: Floats, weight: Floats, value: Floats
+) -> None:
+    """Bound each mean reward by its spread, from counts on a `RewardGrid`, and as a coin.
+
+    `log_inverse_delta` is by choice. `weight` and `value` have room for two atoms to an outcome.
+    """
+    for choice in range(len(counts.visits)):
+        visits = float(counts.visits[choice])
+        if visits == 0:
+            continue
+        _bound_as_a_coin(sets, counts, choice, log_inverse_delta[choice])
+        radius = one_dimensional_radius(visits, log_inverse_delta[choice])
+        for side in range(2):
+            sign, size = payoff_sign(side), 0
+            for outcome in entries(counts, choice):
+                mass, upper = counts.times[outcome] / visits, _share_of_most(counts, outcome)
+                weight[size], value[size] = mass * upper, sign * counts.most[outcome]
+                weight[size + 1], value[size + 1] = mass * (1 - upper), sign * counts.least[outcome]
+                size += 2
+            unseen = max(sign * sets.lowest_reward, sign * sets.highest_reward)
+            best = largest_mean(weight, value, size, unseen, radius, sets.tolerance)
+            sets.best_reward[side, choice] = min(best, sets.best_reward[side, choice])
+
+
+@kernel
+def _share_of_most(counts: Counts, outcome: int) -> float:
+    """Share a cell's rewards between the least and the most seen, keeping their mean."""
+    least, most = counts.least[outcome], counts.most[outcome]
+    share = (counts.reward[outcome] - least) / (most - least) if least < most else 1.0
+    return min(1.0, max(0.0, share))
+
+
+@kernel
+def _bound_as_a_coin(sets: Sets, counts: Counts, choice: int, log_inverse_delta: float) -> None:
+    visits = float(counts.visits[choice])
+    heads = visits * _reward_share(sets, counts, choice)
+    penalty = outcome_penalty(heads, visits, 2.0) + outcome_penalty(visits - heads, visits, 2.0)
+    _bound_reward(sets, counts, choice, uniform_radius(penalty, visits, log_inverse_delta))
 
 
 @kernel
@@ -294,10 +344,9 @@ def robust_value(
         onward = values[np.uint32(node_at(layout, later, counts.next_state[outcome]))]
         mass, reward = counts.times[outcome] * share, counts.reward[outcome]
         if counts.grid.density and counts.least[outcome] < counts.most[outcome]:
-            # A cell's rewards are shared between the least and the most seen, keeping their mean.
             # Both did occur, so neither passes `unseen`, and more spread only loosens the bound.
             least, most = counts.least[outcome], counts.most[outcome]
-            weight[size] = mass * min(1.0, max(0.0, (reward - least) / (most - least)))
+            weight[size] = mass * _share_of_most(counts, outcome)
             value[size] = min(unseen, reward_weight * most + sets.discount * onward)
             mass, reward, size = mass - weight[size], least, size + 1
         weight[size] = mass

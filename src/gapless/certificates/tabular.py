@@ -22,10 +22,18 @@ from gapless.certificates.certificate import (
     outward,
 )
 from gapless.certificates.counts import MEANS_ONLY, Counts, RewardGrid
+from gapless.certificates.discovered import (
+    fit_to_repeats,
+    is_discovered,
+    log_inverse_shares,
+    repeats_radius,
+)
 from gapless.certificates.evidence import Evidence
 from gapless.certificates.sets import (
     Sets,
+    bound_rewards,
     fit_set,
+    is_one_each,
     largest_mean,
     means_needed,
     outcome_penalty,
@@ -39,7 +47,7 @@ from gapless.model.nodes import Layout, Nodes, acting_layers, action_count
 from gapless.model.objective import BoundedTotal, Discounted, Horizon
 from gapless.model.policy import MIXED, OPEN, Policy
 from gapless.model.prior import PriorKnowledge
-from gapless.model.space import MAX, MIN, Cap, Space
+from gapless.model.space import MAX, MIN, Space
 
 UPPER, LOWER = 0, 1  # the sides
 _ROUGH_TOLERANCE = 1e-3  # of a move's bonus; a rough solution only loosens the bound
@@ -67,32 +75,51 @@ def certificate_from_counts(
 ) -> Certificate:
     """Bound V* from the counts alone, with a policy that meets the bound.
 
-    That is `policy` if one is given, and otherwise the cautious one. A game needs the uniform sets
-    at both ends, since each end speaks of a strategy. An MDP's upper end is one-dimensional.
+    That is `policy` if one is given, and otherwise the cautious one.
     """
     budget = Budget.of(confidence)
-    if evidence.prior.finite_nodes(USER).space.is_game:
-        lower, upper = cautious_ends(evidence, (LOWER, UPPER), budget.delta, policy)
-    else:
-        delta = budget.each_of(2).delta
-        (lower,) = cautious_ends(evidence, (LOWER,), delta, policy)
-        upper = optimal_end(evidence, UPPER, delta, uniform_delta=delta)
-    return certificate_of(evidence.prior, confidence, lower, upper)
+    uniform = budget if len(choosers(evidence.prior)) == 2 else budget.each_of(2)
+    ends = counted_ends(evidence, uniform.delta, uniform.delta, policy)
+    return certificate_of(evidence.prior, confidence, *ends)
+
+
+def counted_ends(
+    evidence: Evidence, uniform_delta: float, far_delta: float, policy: Policy | None = None
+) -> list[End]:
+    """The lower and the upper end. An end that speaks of a strategy needs the uniform sets.
+
+    Where only one player chooses, the far end speaks of V* alone. It is one-dimensional, and only
+    then is `far_delta` spent.
+    """
+    players = choosers(evidence.prior)
+    if len(players) == 2:
+        return cautious_ends(evidence, (LOWER, UPPER), uniform_delta, policy)
+    near, far = sides_of(players[0])
+    (secured,) = cautious_ends(evidence, (near,), uniform_delta, policy)
+    return [secured, optimal_end(evidence, far, far_delta, uniform_delta)][:: players[0]]
+
+
+def choosers(prior: PriorKnowledge) -> tuple[int, ...]:
+    """The players who have a strategy to be certified."""
+    space = prior.finite_nodes(USER).space
+    player = None if space.is_game and prior.earlier_sets else sole_chooser(space)
+    return (MAX, MIN) if player is None else (player,)
 
 
 def certificate_of(prior: PriorKnowledge, confidence: float, lower: End, upper: End) -> Certificate:
     ends = outward(prior, lower.value, upper.value)
     policy = joined(prior.finite_nodes(USER), lower.play, upper.play)
-    assumed = *assumptions(prior), *_about_cap(policy.nodes.space.cap)
+    assumed = *assumptions(prior), *_about_cap(prior)
     return Certificate(*ends, confidence, policy, assumed, lower.nodes, upper.nodes)
 
 
-def _about_cap(cap: Cap | None) -> list[str]:
-    if cap is None:
-        return []
-    if cap.one_start:
+def _about_cap(prior: PriorKnowledge) -> list[str]:
+    cap = prior.finite_nodes(USER).space.cap
+    if cap is not None and cap.one_start:
         return [declared("Every episode starts in the same state.")]
-    return [declared(f"There are at most {cap.states:,} states (max_states), met or not.")]
+    if cap is not None and prior.earlier_sets:
+        return [declared(f"There are at most {cap.states:,} states (max_states), met or not.")]
+    return []
 
 
 def joined(nodes: Nodes, of_max: Ints, of_min: Ints) -> Policy:
@@ -103,10 +130,9 @@ def cautious_ends(
     evidence: Evidence, sides: tuple[int, ...], delta: float, policy: Policy | None = None
 ) -> list[End]:
     """Bound what each player can guarantee, by the uniform sets. The sides share one `delta`."""
-    sets = Sets.uniform(evidence.prior, delta, _ROUGH_TOLERANCE)
-    counts, nodes, ends = evidence.counts(), evidence.prior.finite_nodes(USER), []
+    sets, counts = uniform_sets(evidence, delta)
+    nodes, ends = evidence.prior.finite_nodes(USER), []
     kept_to: Policy | None
-    fit_sets(sets, counts)
     for side in sides:
         if policy is None and isinstance(evidence.prior.objective, BoundedTotal):
             # There a sweep only suggests moves, so a second one bounds what they secure.
@@ -116,6 +142,22 @@ def cautious_ends(
             kept_to = None if policy is None else policy.only(-payoff_sign(side))
         ends.append(_end(evidence, sets, counts, side, kept_to))
     return ends
+
+
+def uniform_sets(evidence: Evidence, delta: float) -> tuple[Sets, Counts]:
+    """The uniform sets, fitted to the evidence, and the counts that they are centred on."""
+    prior, counts = evidence.prior, evidence.counts()
+    sets, space = Sets.uniform(prior, delta, _ROUGH_TOLERANCE), prior.finite_nodes(USER).space
+    fit_sets(sets, counts)
+    shares = np.full(space.choices, sets.log_inverse_delta)
+    if is_discovered(prior):
+        of_start, shares = log_inverse_shares(space, delta, space.action_counts * (1 + sets.noisy))
+        sets = sets._replace(log_inverse_delta=of_start)
+        counts = counts if prior.deterministic else fit_to_repeats(space, sets, counts, shares)
+    if (grid := RewardGrid.of(prior)).density and not prior.earlier_sets:
+        by_cell = evidence.counts(grid)
+        bound_rewards(sets, by_cell, shares, *np.zeros((2, 2 * by_cell.size.max(initial=0))))
+    return sets, counts
 
 
 def optimal_end(evidence: Evidence, side: int, delta: float, uniform_delta: float = 0.0) -> End:
@@ -131,10 +173,29 @@ def fixed_end(
     Wherever the policy gives no action, the player there plays a best response.
     """
     prior, counts = evidence.prior, evidence.counts(RewardGrid.of(evidence.prior))
-    means = means_needed(prior, side, policy)
-    sets = Sets.one_dimensional(prior, means, delta, uniform_delta, _ROUGH_TOLERANCE)
-    fit_sets(sets, counts)
+    if counts.lack_cells:  # a mean cannot stand for its rewards in a one-dimensional set
+        sets, counts = uniform_sets(evidence, delta)
+    elif is_discovered(prior):
+        sets = _in_order_of_meeting(prior, counts, delta, is_one_each(prior, side, policy))
+    else:
+        means = means_needed(prior, side, policy)
+        sets = Sets.one_dimensional(prior, means, delta, uniform_delta, _ROUGH_TOLERANCE)
+        fit_sets(sets, counts)
     return _end(evidence, sets, counts, side, policy)
+
+
+def _in_order_of_meeting(
+    prior: PriorKnowledge, counts: Counts, delta: float, one_each: bool
+) -> Sets:
+    """One-dimensional sets, in which each discovered state divides its share among its means."""
+    space = prior.finite_nodes(USER).space
+    actions = space.action_counts.clip(max=1) if one_each else space.action_counts
+    of_start, shares = log_inverse_shares(space, delta, (prior.horizon or 1) * actions)
+    sets = Sets.one_dimensional(prior, 1, 1.0, 0.0, _ROUGH_TOLERANCE)
+    sets = sets._replace(log_inverse_single=0.0)
+    fit_sets(sets, counts)
+    sets.radius[:] += shares / counts.visits.clip(min=1)
+    return sets._replace(log_inverse_single=of_start)
 
 
 def estimated_end(
@@ -166,9 +227,8 @@ def hopeful_policy(
     """
     prior, budget = evidence.prior, Budget.of(confidence)
     nodes = prior.finite_nodes(USER)
-    if deltas is None and nodes.space.is_game:
-        sets, counts = Sets.uniform(prior, budget.delta, _ROUGH_TOLERANCE), evidence.counts()
-        fit_sets(sets, counts)
+    if deltas is None and sole_chooser(nodes.space) is None:
+        sets, counts = uniform_sets(evidence, budget.delta)
         return joined(
             nodes, *(_end(evidence, sets, counts, side, None).play for side in (UPPER, LOWER))
         )
@@ -182,8 +242,10 @@ def sole_chooser(space: Space) -> int | None:
     """The one player who has any choice, or None in a game in which both have."""
     if not space.is_game:
         return MAX
-    choosers = space.owner[space.action_counts > 1]
-    return next((player for player in (MAX, MIN) if np.all(choosers == player)), None)
+    if space.cap is not None:  # the other may choose in a state that was not met
+        return None
+    owners = space.owner[space.action_counts > 1]
+    return next((player for player in (MAX, MIN) if np.all(owners == player)), None)
 
 
 def cost_of(prior: PriorKnowledge) -> int:
@@ -250,14 +312,19 @@ def _at_start(evidence: Evidence, sets: Sets, values: Floats, proves: bool) -> f
     if prior.start is not None:
         return prior.start.mean(values[nodes.at(np.array(0), prior.start.states)])
     starts, best = evidence.starts(), float(values[nodes.layer(0)].max())
-    if not starts.any():
+    seen = np.flatnonzero(starts)
+    by_repeats = is_discovered(prior) and sets.log_inverse_delta < math.inf
+    times = starts[seen] - by_repeats
+    if not times.any():
         return best
-    seen, visits = np.flatnonzero(starts), float(starts.sum())
-    possible = possible_states(nodes.space)
-    penalty = sum(outcome_penalty(times, visits, possible) for times in starts[seen].tolist())
-    radius = smaller_radius(sets, penalty, visits) if proves else 0.0
+    visits, possible = float(times.sum()), possible_states(nodes.space)
+    if by_repeats:
+        radius = repeats_radius(0 * seen, starts[seen], np.array([sets.log_inverse_delta]))[0]
+    else:
+        penalty = sum(outcome_penalty(each, visits, possible) for each in times.tolist())
+        radius = smaller_radius(sets, penalty, visits) if proves else 0.0
     seen_values = values[nodes.at(np.array(0), seen)]
-    return largest_mean(starts[seen] / visits, seen_values, len(seen), best, radius, sets.tolerance)
+    return largest_mean(times / visits, seen_values, len(seen), best, radius, sets.tolerance)
 
 
 @entry

@@ -12,6 +12,7 @@ from gapless.certificates import certificate, refutation
 from gapless.certificates.certificate import USER, declared
 from gapless.certificates.evidence import Evidence, Moves
 from gapless.certificates.refutation import basis
+from gapless.certificates.replay import Returns, logged_returns
 from gapless.logs.doubts import Standing
 from gapless.logs.propensities import Propensities
 from gapless.logs.reader import Log, read_log
@@ -69,9 +70,19 @@ class CheckedLog:
     def episodes(self) -> int:
         return int(np.count_nonzero(self.moves.step == 0))
 
-    def split(self, share: float) -> tuple[Evidence, "CheckedLog"]:
-        """Split at the moment when `share` of the episodes have begun: counts before, log after."""
-        row = int(np.flatnonzero(self.moves.step == 0)[int(share * self.episodes)])
+    @property
+    def chance_of_a_move(self) -> float:
+        """An episode that starts in a terminal state is worth 0, and leaves no row in a log."""
+        start, terminal = self.prior.start, self.prior.finite_nodes(USER).space.terminal
+        return 1.0 if start is None else 1 - float(start.probability[terminal[start.states]].sum())
+
+    def returns(self) -> Returns:
+        ended = self.prior.finite_nodes(USER).space.terminal[self.moves.next_state]
+        return logged_returns(self.prior, self.moves.step, self.moves.reward, ended)
+
+    def split(self, episodes: int) -> tuple[Evidence, "CheckedLog"]:
+        """Split at the moment when so many episodes have begun: counts before, log after."""
+        row = int(np.flatnonzero(self.moves.step == 0)[episodes])
         before, rest = self.time < self.time[row], slice(row, None)
         moves, aside = self.moves.take(rest), self.aside[rest]
         later = replace(

@@ -19,7 +19,6 @@ from gapless._base.options import option
 from gapless.certificates.advice import advice, blame
 from gapless.certificates.budget import Budget
 from gapless.certificates.certificate import (
-    USER,
     About,
     Bounds,
     Certificate,
@@ -31,14 +30,13 @@ from gapless.certificates.certificate import (
 )
 from gapless.certificates.evidence import Evidence
 from gapless.certificates.refutation import AFRESH, INDEPENDENT, basis
-from gapless.certificates.replay import Returns, logged_returns, replayed_returns
+from gapless.certificates.replay import replayed_returns
 from gapless.certificates.sets import payoff_sign
 from gapless.certificates.tabular import (
     LOWER,
     UPPER,
     End,
     cautious_ends,
-    certificate_from_counts,
     estimated_end,
     fixed_end,
     optimal_end,
@@ -58,9 +56,9 @@ from gapless.evaluation.by_weighting import (
     with_estimate,
 )
 from gapless.evaluation.checked_log import CheckedLog
+from gapless.evaluation.log_optimum import bound_optimum, candidate
 from gapless.evaluation.result import Evaluation, difference_of, is_decided, player_of
 from gapless.model.policy import OPEN, Policy
-from gapless.model.prior import PriorKnowledge
 from gapless.model.problem import Problem
 from gapless.model.space import MAX, MIN
 from gapless.planning.evaluation import check_covers
@@ -68,13 +66,13 @@ from gapless.policies.given import RANDOM, match_by_name, policy_title, resolve_
 from gapless.policies.tabulation import tabulate
 
 _TIMES_MORE = sorted({round(1.4**power) for power in range(2, 35)})  # lengths of a longer log
-_CAUTION = 3.0  # over a move's count: the radius that keeps that search to well-tried moves
 _DIRECT_SHARE = 0.1  # of δ, for a weighted difference
 _LOGGED_SHARE = (
     0.55  # of the rest, for a baseline that is the behaviour, which has one construction
 )
 _STEADY_SHARE = 0.8  # of the behaviour's, for the bound that needs its returns not to drift
 _LOOSE_DELTA = 0.25
+_IN_ORDER = declared("If the behaviour adapted, the log's order is the order of play.")
 _ABOUT_GAMES = enforced(
     "Values are max's. A policy for one player meets a best response, and one for both is taken "
     "as it is played, as is the logged behaviour."
@@ -89,9 +87,12 @@ _ABOUT_LOGGED = {
 class LogCertificate(Certificate):
     """The result of `certify` with no policy and no baseline: a `Certificate` of V*.
 
-    Its `advice` lists the moves of which more data would narrow the bounds most.
+    `optimum` holds V* alone, within the same confidence. It is narrower where the logged behaviour
+    is proved to earn more than `policy` is. `advice` lists the moves of which more data would
+    narrow the bounds most.
     """
 
+    optimum: Bounds = field(repr=False)
     log: str = ""  # its name
     episodes: int
     steps: int
@@ -104,10 +105,12 @@ def certify_optimum(log: CheckedLog, confidence: float) -> LogCertificate:
     if log.standing.not_markov:
         weighted = f"A given {option('policy')} can still be judged, by the propensities. "
         raise log.not_markov(weighted * (log.propensity is not None))
-    found = certificate_from_counts(log.evidence, confidence)
+    found, optimum, uses_order = bound_optimum(log, confidence)
     ends = cast(Floats, found.node_lower), cast(Floats, found.node_upper)
+    assumed = *log.assumptions(), *_about_starts(log), *[_IN_ORDER] * uses_order
     return LogCertificate(
-        **vars(replace(found, assumptions=(*log.assumptions(), *_about_starts(log)))),
+        **vars(replace(found, assumptions=assumed)),
+        optimum=Bounds(*optimum, "optimal value"),
         episodes=log.episodes,
         steps=len(log.time),
         advice=advice(log.evidence, blame(log.evidence, *ends, 1 - confidence)),
@@ -226,7 +229,7 @@ def _about_judging(log: CheckedLog, parts: list[_Judged], searches: bool) -> lis
     elif standing.other_starts:
         about.append(enforced(f"Only the log's counts are used, since {standing.other_starts}."))
     elif standing.out_of_order is None:
-        about.append(declared("If the behaviour adapted, the log's order is the order of play."))
+        about.append(_IN_ORDER)
     about += [ABOUT_THE_POLICY, *[ABOUT_LENGTH] * searches, *[_ABOUT_GAMES] * log.problem.is_game]
     if any(part.policy is None for part in parts):
         about.append(_ABOUT_LOGGED[_is_steady(log)])
@@ -243,13 +246,8 @@ def _fixed(problem: Problem, given: object, role: str, timeout: float) -> Policy
     return policy
 
 
-def _returns(log: CheckedLog) -> Returns:
-    ended = log.prior.finite_nodes(USER).space.terminal[log.moves.next_state]
-    return logged_returns(log.prior, log.moves.step, log.moves.reward, ended)
-
-
 def _weighted(log: CheckedLog) -> Weighted:
-    return Weighted.of(log.moves.step, _returns(log), return_range(log.prior), log.propensity)
+    return Weighted.of(log.moves.step, log.returns(), return_range(log.prior), log.propensity)
 
 
 def _is_steady(log: CheckedLog) -> bool:
@@ -294,26 +292,20 @@ def _of_behaviour(log: CheckedLog, each_end: Budget, about: About) -> _Judged:
     ends = weighted.ends(logged, average.delta)
     if _is_steady(log):
         # The best first part of the returns, but never far inside what all of them show.
-        returns, loose = _returns(log), weighted.ends(logged, _LOOSE_DELTA)
+        returns, loose = log.returns(), weighted.ends(logged, _LOOSE_DELTA)
         lower = min(returns.lower(log.prior, steady.delta), loose[0])
         upper = max(returns.upper(log.prior, steady.delta), loose[1])
         ends = max(lower, ends[0]), min(upper, ends[1])
     ends = outward(log.prior, *_of_all_starts(log, ends))
-    estimate = _chance_of_a_move(log.prior) * (weighted.estimate(logged) or 0.0)
+    estimate = log.chance_of_a_move * (weighted.estimate(logged) or 0.0)
     cut_short = np.ptp(weighted.limits) * (weighted.episodes.high - weighted.episodes.low)
     nowhere = np.zeros(log.problem.nodes.space.choices)
     return _Judged(None, with_estimate(ends, about, estimate), nowhere, float(cut_short.mean()))
 
 
 def _of_all_starts(log: CheckedLog, ends: Range) -> Range:
-    logged = _chance_of_a_move(log.prior)
+    logged = log.chance_of_a_move
     return logged * ends[0], logged * ends[1]
-
-
-def _chance_of_a_move(prior: PriorKnowledge) -> float:
-    """An episode that starts in a terminal state is worth 0, and leaves no row in a log."""
-    start, terminal = prior.start, prior.finite_nodes(USER).space.terminal
-    return 1.0 if start is None else 1 - float(start.probability[terminal[start.states]].sum())
 
 
 def _of_policy(
@@ -352,7 +344,7 @@ def _of_policy(
 
     ends, estimate = intersected(ends_at, about), None
     if weighted and contrast and (estimate := weighted.estimate(contrast)) is not None:
-        estimate *= _chance_of_a_move(prior)
+        estimate *= log.chance_of_a_move
     if standing.not_markov:
         nowhere = np.zeros(policy.nodes.space.choices)
         return _Judged(policy, with_estimate(ends, about, estimate), nowhere, 0.0)
@@ -401,11 +393,11 @@ def _safe_improvement(
     of the uniform sets, which needs no split.
     """
     nodes, evidence, share = log.problem.nodes, log.evidence, each_end.each_of(2)
-    (earlier, later), (worst, best) = log.split(CHOOSING_SHARE), (LOWER, UPPER)[::player]
-    first = None
+    earlier, later = log.split(int(CHOOSING_SHARE * log.episodes))
+    first, (worst, best) = None, (LOWER, UPPER)[::player]
     # The later part of a sorted log is no fair sample, so only the second candidate is left.
     if log.standing.out_of_order is None:
-        chosen = Policy(nodes, estimated_end(earlier, worst, caution=_CAUTION).play).only(player)
+        chosen = candidate(earlier, player).only(player)
         first = _of_policy(later, chosen, share, seed, "policy value")
     if log.standing.not_markov:
         if first is None:

@@ -85,6 +85,8 @@ class PriorKnowledge:
     linear_noise: float | None = None
     glimpse: Glimpse | None = None  # for a learner that takes turns
     deterministic: bool = False  # declared: each move has one next state, though none is named
+    # A run that an earlier release finished keeps its policy, which that release's sets chose.
+    earlier_sets: bool = False
 
     @property
     def is_settled_by_one_try(self) -> bool:

@@ -60,7 +60,7 @@ def plain_name(value: Any) -> Hashable:
 
 
 class Cap(NamedTuple):
-    """Declared limits on states that are found during play. δ is split among so many."""
+    """Declared limits on states that are found during play."""
 
     states: int
     choices: int

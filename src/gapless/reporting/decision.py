@@ -91,6 +91,11 @@ def what_would_decide(found: Evaluation) -> str | None:
     return "More episodes of the same behaviour are unlikely to decide."
 
 
+def _policy_interval(found: LogCertificate) -> str:
+    is_same = (found.lower, found.upper) == (found.optimum.lower, found.optimum.upper)
+    return "that interval too" if is_same else bracket(found.lower, found.upper)
+
+
 def facts(found: Evaluation | LogCertificate) -> list[Fact]:
     """The labelled lines that say what was asked, and what was found."""
     posed = found.problem
@@ -98,8 +103,9 @@ def facts(found: Evaluation | LogCertificate) -> list[Fact]:
     count = f"{found.episodes:,} episodes, " if found.episodes else ""
     size = f"({count}{found.steps:,} moves)"
     if isinstance(found, LogCertificate):
-        ends = f"in {bracket(found.lower, found.upper)}, {with_confidence(found.confidence)}"
-        cautious = "Cautious policy", "its value is in that interval too"
+        optimum = bracket(found.optimum.lower, found.optimum.upper)
+        ends = f"in {optimum}, {with_confidence(found.confidence)}"
+        cautious = "Cautious policy", f"its value is in {_policy_interval(found)}"
         return [("Log", f"{found.log} {size}"), problem, ("Optimal value", ends), cautious]
     policy, baseline, seed, log, opponent = found.inputs
     searched = "found in the log" if found.verdict == "better" else "a candidate, NOT proved better"
@@ -180,7 +186,8 @@ def summary(found: Evaluation | LogCertificate, top: int) -> dict[str, object]:
         "problem": found.problem and describe_problem(found.problem),
     }
     if isinstance(found, LogCertificate):
-        return {name: getattr(found, name) for name in names} | rest | {"log": found.log}
+        rest |= {"log": found.log, "optimum": asdict(found.optimum)}
+        return {name: getattr(found, name) for name in names} | rest
     names += ["method", "value", "estimate", "exploitability", "error", "verdict"]
     return {
         **{name: getattr(found, name) for name in (*names, "more_episodes", "notes")},
@@ -205,8 +212,9 @@ def save(found: Evaluation | LogCertificate, folder: Path, top: int) -> None:
     if isinstance(found, LogCertificate):
         title, rest = "What a log proves of", [*_logged_sections(found), *_grounds(found, top)]
         first = [
-            f"The optimal value is in {bracket(found.lower, found.upper)}, "
-            f"{with_confidence(found.confidence)}. So is the value of the cautious policy below."
+            f"The optimal value is in {bracket(found.optimum.lower, found.optimum.upper)}, "
+            f"{with_confidence(found.confidence)}. The value of the cautious policy below is in "
+            f"{_policy_interval(found)}."
         ]
     else:
         title, first = "A policy on", [answer(found), *filter(None, [what_would_decide(found)])]

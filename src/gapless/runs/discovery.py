@@ -2,8 +2,8 @@
 
 The states met so far form a `Space` with two extra states: one in which episodes end, and one that
 stands for all the states not yet met. The second has no data, so an upper bound gives it the
-greatest possible value and a lower bound the least. δ is shared among as many states as the
-declared `Cap` allows, so the shares do not depend on which states were met.
+greatest possible value and a lower bound the least. Each state's share of δ goes by the order in
+which it was met (see `certificates.discovered`).
 
 New states join the end of the list, so earlier counts keep their meaning. Now and then the learner
 is rebuilt on the longer list. Until then it plays at random in a state that is new to it, and the

@@ -180,6 +180,8 @@ class Runner:
         self.finished = bool(finished)
 
     def result(self) -> Run:
+        if self._origin == Origin.FINISHED_EARLIER:
+            self._use_earlier_sets()
         certificate, estimate = self._final or self._certifier.certificate(), self._estimate()
         if self._origin == Origin.FINISHED_EARLIER:
             certificate = self._as_stored(certificate)
@@ -239,6 +241,12 @@ class Runner:
             ),
             **{name: total[name].item() if known else None for name, known in measured.items()},
         )
+
+    def _use_earlier_sets(self) -> None:
+        """Earlier releases took moves as deterministic only where states were discovered."""
+        evidence = self.loop.evidence()
+        declared = evidence.prior.deterministic and self._plan.discovers
+        evidence.prior = replace(evidence.prior, earlier_sets=True, deterministic=declared)
 
     def _as_stored(self, today: Certificate | None) -> Certificate | None:
         """The certificate that an earlier release gave this run. Its curve has the two ends."""
