@@ -1,16 +1,29 @@
-"""How often a 95% certificate is ever wrong, over 8,500 varied runs, logs and rollouts."""
+"""How often a 95% certificate is ever wrong, over 8,500 varied runs, logs and rollouts.
+
+Some constructions are also tried at a confidence of 10%, where a wrong bound would miss often.
+"""
 
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 from common import show
 
 import gapless
+from gapless.model.space import MIN
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.varied import is_wrong, log_is_wrong, rollouts_are_wrong, varied_run
+from tests.varied import (
+    discovery_is_wrong,
+    is_wrong,
+    log_is_wrong,
+    logged_optimum_is_wrong,
+    remade_run_is_wrong,
+    rollouts_are_wrong,
+    varied_run,
+)
 
 
 def run_is_wrong(seed):
@@ -34,3 +47,11 @@ with tempfile.TemporaryDirectory() as folder:
     ]:
         wrong = sum(map(is_missed, range(1_000, 1_000 + count)))
         show(kind, f"{wrong} of {count:,} ever wrong")
+    for kind, is_missed in [
+        ("Deterministic moves", partial(remade_run_is_wrong, deterministic=True)),
+        ("Only min chooses", partial(remade_run_is_wrong, owner=MIN)),
+        ("Discovered states", discovery_is_wrong),
+        ("The optimum from a log", partial(logged_optimum_is_wrong, folder=Path(folder))),
+    ]:
+        wrong = sum(is_missed(seed, confidence=0.1) for seed in range(1_000, 1_300))
+        show(f"{kind}, at 10%", f"{wrong} of 300 ever wrong")

@@ -1,5 +1,7 @@
 """Small random MDPs and games of the kinds that strain a certificate, and a check of one run."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import gapless
@@ -7,7 +9,7 @@ from gapless.certificates.tabular import LOWER, UPPER, cautious_ends, certificat
 from gapless.model.policy import Policy
 from gapless.model.problem import Problem
 from gapless.model.space import MAX, MIN
-from gapless.model.table import Rows
+from gapless.model.table import Rows, table_rows
 from gapless.planning.solution import complete, start_value
 
 KINDS = ("plain", "rare", "noisy", "negative", "ending")
@@ -44,18 +46,18 @@ def _rewards(kind, rng):
 
 def is_wrong(problem, run):
     """Whether a certificate missed V* at any point of the run, or overstates its policy."""
-    optimal, proved = run.optimal_value, run.certificate
+    lowest, highest = run.curve["certificate_upper"].min(), run.curve["certificate_lower"].max()
+    holds_optimum = highest - 1e-9 <= run.optimal_value <= lowest + 1e-9
+    return not (holds_optimum and is_met(problem, run.certificate))
+
+
+def is_met(problem, proved):
+    """Whether each player's part of a certificate's policy is as good as its end says."""
     secured, conceded = (
-        start_value(problem, complete(problem, run.policy.only(player)).values)
+        start_value(problem, complete(problem, proved.policy.only(player)).values)
         for player in (MAX, MIN)
     )
-    lowest, highest = run.curve["certificate_upper"].min(), run.curve["certificate_lower"].max()
-    slack = 1e-9
-    return not (
-        highest - slack <= optimal <= lowest + slack
-        and proved.lower - slack <= secured
-        and conceded <= proved.upper + slack
-    )
+    return proved.lower - 1e-9 <= secured and conceded <= proved.upper + 1e-9
 
 
 def varied_run(seed, algorithms=("kl-vi", "random"), confidence=0.95, log=None):
@@ -70,6 +72,69 @@ def varied_run(seed, algorithms=("kl-vi", "random"), confidence=0.95, log=None):
     algorithm = algorithms[seed // 10 % len(algorithms)]
     run = gapless.learn(problem, algorithm, seed=seed, confidence=confidence, log=log, **asked)
     return problem, run
+
+
+class AsRules:
+    """A table's moves as a simulator that lists no states, so that they are discovered."""
+
+    def __init__(self, problem):
+        self._space, self._table = problem.space, problem.table
+        self.start = dict(
+            zip(problem.start.states.tolist(), problem.start.probability, strict=True)
+        )
+        self.horizon, self.discount = problem.horizon, problem.discount
+        self.reward_range = problem.prior.reward_range
+        if problem.is_game:
+            self.player = problem.space.owner.tolist().__getitem__
+
+    def actions(self, state):
+        return range(self._space.action_counts[state])
+
+    def sample(self, state, action, rng):
+        table, choice = self._table, self._space.first_choice[state] + action
+        first, end = table.first_outcome[choice : choice + 2]
+        drawn = first + table.probability[first : end - 1].cumsum().searchsorted(rng.random())
+        return int(table.next_state[drawn]), table.reward[drawn]
+
+
+def remade(problem, *, deterministic=False, owner=None):
+    """With one `owner` of all states, or with one next state for each move. Rewards may vary."""
+    rows = table_rows(problem.space, problem.table)
+    if deterministic:
+        first = problem.table.first_outcome
+        rows = replace(rows, next_state=np.repeat(rows.next_state[first[:-1]], np.diff(first)))
+    if owner is not None:
+        rows = replace(rows, owner=np.full(problem.space.states, owner))
+    objective = problem.horizon, problem.discount
+    return Problem.from_rows(
+        "remade", rows, {0: 0.7, 1: 0.3}, *objective, deterministic=deterministic
+    )
+
+
+def remade_run_is_wrong(seed, confidence=0.95, **changes):
+    problem = remade(varied_problem(seed, discounted=seed % 7 == 0), **changes)
+    length = {"episodes" if problem.horizon else "steps": int(10 ** (1 + seed % 11 * 0.3))}
+    return is_wrong(problem, gapless.learn(problem, seed=seed, confidence=confidence, **length))
+
+
+def discovery_is_wrong(seed, confidence=0.95):
+    problem = varied_problem(seed, discounted=seed % 7 == 0)
+    problem = remade(problem, deterministic=seed % 4 == 0)
+    known = {"fixed_rewards": not problem.prior.noisy_rewards}
+    rules = gapless.load(AsRules(problem), deterministic=problem.deterministic, **known)
+    length = {"episodes" if problem.horizon else "steps": int(10 ** (1 + seed % 11 * 0.2))}
+    curve = gapless.learn(rules, seed=seed, confidence=confidence, **length).curve
+    lower, upper = curve["certificate_lower"].max(), curve["certificate_upper"].min()
+    return not lower - 1e-9 <= gapless.solve(problem).value <= upper + 1e-9
+
+
+def logged_optimum_is_wrong(seed, folder, confidence=0.95):
+    log = folder / f"{seed}.csv"
+    problem, run = varied_run(seed, log=log)
+    found = gapless.certify(log, problem, confidence=confidence, one_run=False)
+    log.unlink()
+    holds_optimum = found.optimum.lower - 1e-9 <= run.optimal_value <= found.optimum.upper + 1e-9
+    return not (holds_optimum and is_met(problem, found))
 
 
 def some_policy(problem, seed):

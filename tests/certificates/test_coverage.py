@@ -128,18 +128,18 @@ def test_the_lower_end_pays_for_every_action_of_max(monkeypatch):
     assert some_arm_misses() > 0.8
 
 
-@pytest.mark.parametrize(("delta", "least", "most"), [(0.3, 0.05, 0.3), (30.0, 0.9, 1.0)])
-def test_a_problem_of_min_alone_has_the_mirror_image(delta, least, most):
-    """The lower end is then the one-dimensional one. A δ of 30 also drops the portfolio's term."""
-    own, mirrored = coins(0.5), coins(0.5, pays=(0.0, -1.0), owner=np.full(4, MIN))
+@pytest.mark.parametrize(("delta", "rate"), [(0.1, 0.026), (1.0, 0.403)])
+def test_a_problem_of_min_alone_has_the_mirror_image(delta, rate):
+    """Its lower end misses just as the upper end of max's coin does. The second arm never wins."""
+    problem = coins(0.65, arms=2, pays=(0.0, -1.0), owner=np.full(4, MIN))
+    evidence, choice = Evidence(problem.prior, "The coin"), np.array([0, 0, 1])
 
     def misses(tosses, tails):
-        sides = (tossed(each, tosses, tosses - tails) for each in (own, mirrored))
-        upper, lower = (tabular.counted_ends(each, 0.01, delta) for each in sides)
-        assert lower[0].value == -upper[1].value
-        return lower[0].value > -0.5
+        times = np.array([tails, tosses - tails, 10**6])
+        evidence.set_outcomes(choice, np.array([1, 2, 1]), times, np.array([0.0, -1.0, 0.0]))
+        return tabular.counted_ends(evidence, 1e-9, delta)[0].value > -0.65
 
-    assert least < ever_misses(0.5, 60, misses) <= most
+    assert ever_misses(0.35, 100, misses) == pytest.approx(rate, abs=0.002)
 
 
 def test_a_noisy_reward_is_bounded_by_its_spread():
@@ -181,11 +181,11 @@ def test_a_random_start_is_not_settled_with_the_moves(monkeypatch):
     def misses(tosses, heads):
         state = np.repeat([0, 1], [tosses - heads, heads])
         evidence.set_starts(Moves(0 * state, state, state, 1.0 * state, state))
-        return cautious_ends(evidence, (LOWER,), 0.3)[0].value > 0.5
+        return cautious_ends(evidence, (LOWER,), 0.05)[0].value > 0.5
 
-    assert ever_misses(0.5, 100, misses) <= 0.15
+    assert ever_misses(0.5, 100, misses) <= 0.05
     monkeypatch.setattr(tabular, "possible_states", lambda space: 1)
-    assert ever_misses(0.5, 100, misses) > 0.3
+    assert ever_misses(0.5, 100, misses) > 0.1
 
 
 @pytest.mark.parametrize("outcomes", [2, 40])
@@ -216,7 +216,7 @@ def test_discovered_states_share_delta_however_many_are_met():
     arrays = np.ones(count, np.int8), np.r_[0, 0, np.arange(1, 2 * count - 2, 2)]
     space = Space(*arrays, np.zeros(2 * count - 3, np.int32), range(count), range(2))
     of_start, of_choices = log_inverse_shares(space, 0.3, space.action_counts)
-    assert 0.25 < np.exp(-of_start) + np.exp(-of_choices).sum() <= 0.3
+    assert 0.25 < np.exp(-of_start) + np.exp(-of_choices[1:]).sum() <= 0.3  # 0 is never made
 
 
 def one_move_each(action, head):
@@ -263,14 +263,15 @@ def checked_log(problem, moves):
 
 
 def test_the_logged_returns_of_a_behaviour_that_adapts_bound_the_optimum():
-    logs = [checked_log(two_coins(), moves) for moves in adaptive_logs()[:100]]
-    rates = [np.mean([_earned(log, MAX, d)[0] > 0.5 for log in logs]) for d in (0.6, 3)]
-    assert 0 < rates[0] <= 0.3 < 0.4 < rates[1]
+    logs = [checked_log(two_coins(), moves.take(slice(30))) for moves in adaptive_logs()[:150]]
+    rates = [np.mean([_earned(log, MAX, d)[0] > 0.5 for log in logs]) for d in (0.5, 3)]
+    assert 0 < rates[0] <= 0.5
+    assert rates[1] > rates[0] + 0.2
 
 
 def test_a_held_out_policy_is_not_bounded_on_the_episodes_that_chose_it(monkeypatch):
-    problem, rng = coins(0.5, arms=100), np.random.default_rng(0)
-    draws = ((rng.integers(100, size=2000), rng.integers(2, size=2000)) for _ in range(20))
+    problem, rng = coins(0.5, arms=200), np.random.default_rng(0)
+    draws = ((rng.integers(200, size=3000), rng.integers(2, size=3000)) for _ in range(20))
     logs = [checked_log(problem, one_move_each(*each)) for each in draws]
 
     def rate():

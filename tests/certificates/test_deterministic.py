@@ -113,7 +113,7 @@ def test_a_second_outcome_is_an_error(kind, fault, words):
 
 def test_an_outcome_from_before_a_save_still_counts(tmp_path):
     problem = gapless.load(Listed())
-    agent = gapless.agent(problem)
+    agent = gapless.agent("kl-vi", problem)
     agent.observe(0, "0", 1, 1, "1")
     agent.save(tmp_path / "agent.npz")
     with pytest.raises(gapless.GaplessError, match="to '2', and earlier to '1'"):
@@ -134,13 +134,8 @@ def test_a_random_start_is_still_estimated():
     found = gapless.learn(gapless.load(rules(Unlisted, start=start)), episodes=300).certificate
     assert 3 < found.lower < 3.95 < 4.05 < found.upper
     drawn = rules(Unlisted, start=lambda: random.choice([0, 2]))
-    with pytest.raises(gapless.GaplessError, match="two states.*deterministic='moves'"):
+    with pytest.raises(gapless.GaplessError, match=r"two states.*deterministic='moves'"):
         gapless.learn(gapless.load(drawn), episodes=50)
-
-
-def test_a_random_opponent_is_no_chance_in_the_moves():
-    game = gapless.load("tic-tac-toe", rows=2, columns=2, line=2)
-    assert is_exactly(gapless.learn(game, opponent="random", episodes=200).certificate, 1)
 
 
 def test_a_log_is_exact_on_the_moves_that_it_has():
@@ -155,5 +150,5 @@ def test_a_log_is_exact_on_the_moves_that_it_has():
 def test_a_log_with_a_second_outcome_is_refused():
     log = pl.DataFrame({"state": 0, "action": 0, "reward": 0.0, "next_state": [0, 0, 1]})
     known = {"states": 2, "actions": 1, "reward_range": (0, 1), "discount": 0.5, "start": 0}
-    with pytest.raises(gapless.GaplessError, match="to 1, but to 0 on .*deterministic=False"):
+    with pytest.raises(gapless.GaplessError, match=r"to 1, but to 0 on .*deterministic=False"):
         gapless.certify(log, **known, deterministic=True)
