@@ -275,7 +275,7 @@ def test_a_held_out_policy_is_not_bounded_on_the_episodes_that_chose_it(monkeypa
     logs = [checked_log(problem, one_move_each(*each)) for each in draws]
 
     def rate():
-        return np.mean([_held_out(log, 512, MAX, Budget(0.3)).value > 0.5 for log in logs])
+        return np.mean([_held_out(log, 512, MAX, Budget(0.4)).value > 0.5 for log in logs])
 
     assert rate() <= 0.3
     monkeypatch.setattr(CheckedLog, "split", lambda log, _: (log.evidence, log))
