@@ -22,12 +22,18 @@ from tests.varied import (
     logged_optimum_is_wrong,
     remade_run_is_wrong,
     rollouts_are_wrong,
+    two_coins,
+    varied_problem,
     varied_run,
 )
 
 
 def run_is_wrong(seed):
     return is_wrong(*varied_run(seed, ("kl-vi", "random", "q-learning")))
+
+
+def some_problem(seed):
+    return varied_problem(seed, discounted=seed % 7 == 0)
 
 
 def linear_run_is_wrong(seed):
@@ -53,5 +59,6 @@ with tempfile.TemporaryDirectory() as folder:
         ("Discovered states", discovery_is_wrong),
         ("The optimum from a log", partial(logged_optimum_is_wrong, folder=Path(folder))),
     ]:
-        wrong = sum(is_missed(seed, confidence=0.1) for seed in range(1_000, 1_300))
-        show(f"{kind}, at 10%", f"{wrong} of 300 ever wrong")
+        for name, make in ("varied", some_problem), ("coins", two_coins):
+            wrong = sum(is_missed(make(seed), seed, 0.1) for seed in range(1_000, 1_300))
+            show(f"{kind}, {name}, at 10%", f"{wrong} of 300 ever wrong")

@@ -79,9 +79,7 @@ class AsRules:
 
     def __init__(self, problem):
         self._space, self._table = problem.space, problem.table
-        self.start = dict(
-            zip(problem.start.states.tolist(), problem.start.probability, strict=True)
-        )
+        self.start = starts_of(problem)
         self.horizon, self.discount = problem.horizon, problem.discount
         self.reward_range = problem.prior.reward_range
         if problem.is_game:
@@ -97,6 +95,14 @@ class AsRules:
         return int(table.next_state[drawn]), table.reward[drawn]
 
 
+def two_coins(seed):
+    """One pull of a fair coin, where bounds are nearly tight. Every other has a noisy reward."""
+    action, head = np.divmod(np.arange(4), 2)
+    after = 1 + head * (seed % 2)
+    rows = Rows(0 * head, action, after, np.full(4, 0.5), 1.0 * head, range(3), range(2))
+    return Problem.from_rows("coins", rows, 0, 1, reward_range=(0, 1 if seed % 4 else 20))
+
+
 def remade(problem, *, deterministic=False, owner=None):
     """With one `owner` of all states, or with one next state for each move. Rewards may vary."""
     rows = table_rows(problem.space, problem.table)
@@ -105,32 +111,37 @@ def remade(problem, *, deterministic=False, owner=None):
         rows = replace(rows, next_state=np.repeat(rows.next_state[first[:-1]], np.diff(first)))
     if owner is not None:
         rows = replace(rows, owner=np.full(problem.space.states, owner))
-    objective = problem.horizon, problem.discount
-    return Problem.from_rows(
-        "remade", rows, {0: 0.7, 1: 0.3}, *objective, deterministic=deterministic
-    )
+    posed = starts_of(problem), problem.horizon, problem.discount
+    declared = {"deterministic": deterministic, "reward_range": problem.reward_range}
+    return Problem.from_rows("remade", rows, *posed, **declared)
 
 
-def remade_run_is_wrong(seed, confidence=0.95, **changes):
-    problem = remade(varied_problem(seed, discounted=seed % 7 == 0), **changes)
-    length = {"episodes" if problem.horizon else "steps": int(10 ** (1 + seed % 11 * 0.3))}
-    return is_wrong(problem, gapless.learn(problem, seed=seed, confidence=confidence, **length))
+def starts_of(problem):
+    return dict(zip(problem.start.states.tolist(), problem.start.probability, strict=True))
 
 
-def discovery_is_wrong(seed, confidence=0.95):
-    problem = varied_problem(seed, discounted=seed % 7 == 0)
+def some_length(problem, seed):
+    return {"episodes" if problem.horizon else "steps": int(10 ** (1 + seed % 11 * 0.2))}
+
+
+def remade_run_is_wrong(problem, seed, confidence, **changes):
+    problem = remade(problem, **changes)
+    run = gapless.learn(problem, seed=seed, confidence=confidence, **some_length(problem, seed))
+    return is_wrong(problem, run)
+
+
+def discovery_is_wrong(problem, seed, confidence):
     problem = remade(problem, deterministic=seed % 4 == 0)
     known = {"fixed_rewards": not problem.prior.noisy_rewards}
     rules = gapless.load(AsRules(problem), deterministic=problem.deterministic, **known)
-    length = {"episodes" if problem.horizon else "steps": int(10 ** (1 + seed % 11 * 0.2))}
-    curve = gapless.learn(rules, seed=seed, confidence=confidence, **length).curve
-    lower, upper = curve["certificate_lower"].max(), curve["certificate_upper"].min()
+    run = gapless.learn(rules, seed=seed, confidence=confidence, **some_length(problem, seed))
+    lower, upper = run.curve["certificate_lower"].max(), run.curve["certificate_upper"].min()
     return not lower - 1e-9 <= gapless.solve(problem).value <= upper + 1e-9
 
 
-def logged_optimum_is_wrong(seed, folder, confidence=0.95):
+def logged_optimum_is_wrong(problem, seed, confidence, folder):
     log = folder / f"{seed}.csv"
-    problem, run = varied_run(seed, log=log)
+    run = gapless.learn(problem, seed=seed, log=log, **some_length(problem, seed))
     found = gapless.certify(log, problem, confidence=confidence, one_run=False)
     log.unlink()
     holds_optimum = found.optimum.lower - 1e-9 <= run.optimal_value <= found.optimum.upper + 1e-9

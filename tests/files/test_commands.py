@@ -59,7 +59,10 @@ def test_log_of_a_run_gives_the_runs_certificate(run, problem, length):
     learned = result(run, f"learn {problem} {length} --algorithm random --steps 4000 --log log.csv")
     found = result(run, f"certify log.csv --like {problem} {length} --out saved")
     own = learned["runs"][0]["certificate"]
-    assert (found["lower"], found["upper"]) == pytest.approx((own["lower"], own["upper"]), rel=1e-5)
+    assert found["upper"] == pytest.approx(own["upper"], rel=1e-5)
+    # The lower end of a log shares its δ with two more bounds.
+    assert own["lower"] - 0.05 * (own["upper"] - own["lower"]) < found["lower"]
+    assert found["lower"] <= found["optimum"]["lower"] <= learned["optimal_value"]
     assert result(run, f"evaluate {problem} saved/policy.csv {length}")["value"] >= found["lower"]
 
 

@@ -13,6 +13,7 @@ from polars import col
 import gapless
 from gapless import GaplessError, GaplessWarning
 from gapless._base.arrays import distinct
+from gapless.certificates.tabular import certificate_from_counts
 from gapless.evaluation.checked_log import CheckedLog
 from gapless.logs.reading import Reading
 from gapless.logs.rows import COLUMNS
@@ -190,7 +191,7 @@ def test_without_next_states_the_last_step_is_set_aside_whatever_its_outcome(cle
     assert LOG.filter(last)["terminated"].any()
     assert np.array_equal(found.aside, last)
     assert found.evidence.counts().visits.sum() == np.count_nonzero(~last)
-    earlier, later = found.split(0.4)
+    earlier, later = found.split(found.episodes // 2)
     assert (earlier.counts().visits + later.evidence.counts().visits).sum() == (~last).sum()
     assert bounds(LOG.drop("next_state"))[4:] == pytest.approx(clean.expected[4:])
 
@@ -314,10 +315,11 @@ def test_small_logs(name, start, value, counts):
     assert (found.episodes, found.steps) == counts
 
 
-def test_single_moves_give_the_bounds_of_their_episodes():
+def test_single_moves_give_the_bounds_of_their_episodes_counts():
     loose, declared = shuffled(LOG).drop("episode", "step"), FLAGS | {"horizon": 4, "start": 0}
     found, whole = (gapless.certify(log, **declared) for log in (loose, LOG))
-    assert (found.lower, found.upper) == pytest.approx((whole.lower, whole.upper))
+    counted = certificate_from_counts(whole.evidence, 0.95)
+    assert (found.lower, found.upper) == pytest.approx((counted.lower, counted.upper))
     with pytest.raises(GaplessError, match="only single moves"):
         gapless.certify(loose, baseline="logged", **declared)
 

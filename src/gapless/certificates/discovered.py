@@ -22,7 +22,6 @@ The set is centred on the repeats alone, so an outcome that was seen once counts
 import math
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
 from gapless._base.arrays import Floats, Ints, groups
 from gapless.certificates.budget import Budget
@@ -50,6 +49,7 @@ def log_inverse_shares(space: Space, delta: float, sets_each: Ints) -> tuple[flo
 
 def repeats_radius(group: Ints, times: Ints, log_inverse_delta: Floats) -> Floats:
     """The radius of each group of outcomes, where the outcomes were seen so many `times`."""
+    from scipy.special import gammaln, xlogy
 
     def total(values: Floats | Ints) -> Floats:
         return np.bincount(group, values, len(log_inverse_delta)).astype(np.float64)
