@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from scipy import stats
 
 import gapless
 from gapless._base import streams
-from gapless._base.compiled import entry
+from gapless._base.compiled import entry, kernel
 
 PROBE = """
 import gapless.model.helper
@@ -88,6 +89,43 @@ def test_with_nowhere_to_write_it_compiles_and_says_so_once(model):
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), os.devnull)
     result, errors = run(model, 1, 0, **nowhere)
     assert (result, errors.count("NUMBA_CACHE_DIR")) == (["1", "True"], 1)
+
+
+class Inner(NamedTuple):
+    flag: bool
+    row: np.ndarray
+    scale: float
+
+
+class Outer(NamedTuple):
+    inner: Inner
+    count: int
+
+
+Inner.__module__ = Outer.__module__ = "gapless.model"  # only ours are passed by pointer
+CONSTANT = Outer(Inner(False, np.array([7], np.int32), 0.5), 1)
+
+
+@kernel
+def weigh(outer, times=2):
+    flag, row, scale = outer.inner
+    return flag + row[0] * scale * times + outer[-1]
+
+
+@entry
+def weigh_all(outer, found):
+    inner = outer.inner
+    found[0] = weigh(outer, inner.row[1])
+    inner.row[0] = 5  # the record is constant, but its arrays are not
+    found[1] = weigh(outer)
+    found[2] = weigh(Outer(inner, 100), times=3)
+    found[3] = weigh(CONSTANT)
+
+
+def test_a_record_reads_alike_from_python_from_a_kernel_and_as_a_constant():
+    found = np.zeros(4)
+    weigh_all(Outer(Inner(True, np.array([3, -4], np.int32), 1.5), 10), found)
+    assert found.tolist() == [1 - 18 + 10, 1 + 15 + 10, 1 + 22.5 + 100, 7 + 1]
 
 
 @entry

@@ -4,7 +4,7 @@
 `generic`  a kernel whose body is chosen by the class of its first argument, a NamedTuple.
 `entry`    a function for Python to call: compiled, cached on disk, and free of the GIL.
 
-An entry may be a `light_entry`, which spares small problems the wait for Numba.
+A `light_entry` is an entry that spares small problems the wait for Numba.
 
 All three compile without Numba's runtime. Nothing inside them can allocate, and in return a
 NamedTuple of arrays is passed around with no reference counting. Indices are not checked.
@@ -29,8 +29,6 @@ from gapless._base.errors import SettingError
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # Numba takes half a second to import, so it hears of these only when it is first needed.
 _unregistered: list[Any] = []
@@ -94,7 +92,7 @@ class entry(Generic[Arguments, Result]):
 
     def compile(self, *args: Any) -> None:
         """Be ready for arguments like these."""
-        self._dispatcher(args).compile(tuple(map(_numba().typeof, args)))
+        self._dispatcher(args).compile(tuple(map(_compiler().numba.typeof, args)))
 
     def _dispatcher(self, args: tuple[Any, ...]) -> Any:
         classes = tuple(map(type, args))
@@ -104,13 +102,13 @@ class entry(Generic[Arguments, Result]):
         return compiled
 
     def _new_dispatcher(self, classes: tuple[type, ...]) -> Any:
-        source, records = self._function, _records(classes)
+        source, records, compiler = self._function, _records(classes), _compiler()
         ours = all(map(_is_ours, (source, *records)))
-        reached = [_OPTIONS, records, *_reachable(source, records, set())] if ours else []
+        reached = [compiler.OPTIONS, records, *_reachable(source, records, set())] if ours else []
         copy = FunctionType(source.__code__, source.__globals__, argdefs=source.__defaults__)
         stamp = hashlib.sha256(repr(reached).encode()).hexdigest()[:16]
         copy.__qualname__ = f"{source.__qualname__}_{stamp}"
-        dispatcher = _numba().njit(copy, nogil=True, **_OPTIONS)
+        dispatcher = compiler.entry_dispatcher(copy)
 
         from gapless._base.compile_cache import CompileCache
 
@@ -139,30 +137,21 @@ class light_entry(entry[Arguments, Result]):
         return result
 
 
-def _numba() -> Any:
-    """Numba, once it has been told of every kernel defined so far."""
+def _compiler() -> Any:
+    """The module `compiler`, once it has been told of every kernel defined so far."""
     import numba
-    from numba.extending import overload
 
-    from gapless._base.inlining import KernelCompiler
+    from gapless._base import compiler
 
     if numba.config.DISABLE_JIT:
         raise SettingError("gapless cannot run without its compiled code. Unset NUMBA_DISABLE_JIT.")
-
-    def register(function: Any) -> None:
-        def body_for(*types: Any, **_: Any) -> Any:
-            if isinstance(function, generic):
-                return function.body(getattr(types[0], "instance_class", object))
-            return function
-
-        options = {**_OPTIONS, "forceinline": True, "pipeline_class": KernelCompiler}
-        overload(function, jit_options=options, strict=False)(body_for)
-
     light_entry.seconds_left = 0.0
     with _registration:
         while _unregistered:
-            register(_unregistered.pop())
-    return numba
+            function = _unregistered.pop()
+            body_for = function.body if isinstance(function, generic) else lambda _, f=function: f
+            compiler.register_kernel(function, body_for)
+    return compiler
 
 
 def _records(classes: Iterable[object]) -> list[type]:
