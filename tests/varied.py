@@ -132,7 +132,8 @@ def remade_run_is_wrong(problem, seed, confidence, **changes):
 
 def discovery_is_wrong(problem, seed, confidence):
     problem = remade(problem, deterministic=seed % 4 == 0)
-    known = {"fixed_rewards": not problem.prior.noisy_rewards}
+    # All of a simulator's endings count as one next state.
+    known = {"fixed_rewards": not (problem.prior.noisy_rewards or problem.space.terminal.sum() > 1)}
     rules = gapless.load(AsRules(problem), deterministic=problem.deterministic, **known)
     run = gapless.learn(rules, seed=seed, confidence=confidence, **some_length(problem, seed))
     lower, upper = run.curve["certificate_lower"].max(), run.curve["certificate_upper"].min()
