@@ -10,8 +10,10 @@ from scipy import optimize, sparse
 import gapless
 from gapless.model.graph import transition_matrix
 from gapless.model.policy import Policy
-from gapless.planning.average import gain_ceilings
+from gapless.planning import average, total
 from gapless.planning.differences import analyse
+from gapless.planning.gains import gain_ceilings
+from gapless.planning.laurent import towards
 from tests.planning import naive
 from tests.planning.naive import ALMOST_ONE, Game
 from tests.planning.test_total import deterministic
@@ -82,12 +84,75 @@ def test_values_strategies_and_bounds_match_brute_force(players):
     assert 6 <= distinct.count(1) <= 18
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(total, "_OUTCOMES_OF_A_LARGE_TABLE", 0)
+    monkeypatch.setattr(total, "_OUTCOMES_WORTH_A_TOLERANCE", 0)
+    monkeypatch.setattr(average, "_OUTCOMES_WORTH_A_SUGGESTION", 0)
+
+
+@pytest.mark.parametrize("players", [1, 2])
+def test_the_methods_for_large_tables_match_brute_force(as_if_large, players):
+    for seed in range(24, 36):
+        check_against_brute_force(random_game(seed, players))
+
+
+def test_a_game_without_chance_matches_brute_force(as_if_large):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        moves = np.stack([rng.integers(5, size=(5, 2)), rng.integers(9, size=(5, 2))], axis=-1)
+        check_against_brute_force(deterministic([1, -1, 1, -1, 1], *moves.tolist()))
+
+
+def stages(seed, owner, count=60):
+    """Rooms of three states. One action keeps to the room, and the other may lead to later ones."""
+    rng, here = np.random.default_rng(seed), np.arange(3 * count)
+    within = here // 3 * 3 + rng.integers(3, size=(2, 2, len(here)))
+    within[1, 0] = (here + rng.integers(1, 9, size=len(here))).clip(max=here[-1])
+    cells = [(np.tile(here, 2), targets.ravel()) for targets in within]
+    moves = [sparse.csr_array((np.full(2 * len(here), 0.5), at), (len(here),) * 2) for at in cells]
+    rewards = owner * (rng.integers(2, size=(len(here), 2)) - (seed % 2) * here[:, None] / 100)
+    return gapless.from_arrays(moves, rewards, owner=np.full(len(here), owner), average=True)
+
+
+@pytest.mark.parametrize("tolerance", [0.0, 1e-3])
+@pytest.mark.parametrize(("seed", "owner"), [(0, 1), (1, 1), (2, -1), (3, -1)])
+def test_an_mdp_is_solved_by_its_end_components(as_if_large, monkeypatch, seed, owner, tolerance):
+    problem = stages(seed, owner)
+    table, reached = problem.table, np.ones(problem.space.states, bool)
+    exact = owner * by_linear_programme(table._replace(mean_reward=owner * table.mean_reward))
+    with monkeypatch.context() as patch:
+        patch.delattr(average, "_warmed_up")
+        found = average.solve_average(table, np.flatnonzero(reached), tolerance)
+    assert np.abs(found.gain - exact).max() <= found.error + 1e-9 < max(2 * tolerance, 1e-8)
+    earned = gapless.evaluate(problem, Policy(problem.nodes, found.play))
+    assert abs(earned.value - found.gain[0]) <= found.error + earned.error
+    in_gain, in_bias = found.shortfalls(table, reached)
+    assert tolerance or np.all(owner * in_bias[in_gain == 0] >= 0)
+
+
+def test_sweeps_leave_strategy_iteration_nothing_to_do_on_a_slippery_square(as_if_large):
+    cells = np.pad(np.arange(400).reshape(20, 20), 1, mode="edge")
+    ways = np.reshape(
+        [cells[2:, 1:-1], cells[1:-1, 2:], cells[:-2, 1:-1], cells[1:-1, :-2]], (4, -1)
+    )
+    steps = np.eye(400)[ways]
+    moves = [0.8 * steps[way] + 0.1 * (steps[way - 1] + steps[way - 3]) for way in range(4)]
+    rewards = np.repeat(np.arange(400) == 399, 4).reshape(400, 4) * 1.0
+    table = gapless.from_arrays(moves, rewards, average=True).table
+    play = average._warmed_up(table, towards(table, np.arange(400) == 399))
+    found = average._by_strategies(table, play, 0.0)
+    assert found.gain == pytest.approx(by_linear_programme(table), abs=1e-7)
+    in_bias = found.shortfalls(table, np.ones(400, bool))[1]
+    assert not in_bias[table.first_choice[:-1] + play].any()
+
+
 def test_a_ceiling_holds_even_when_the_estimates_are_nonsense():
     for seed in range(12):
         game = random_game(seed, players=1)
         gain, bias = np.random.default_rng(seed).normal(size=(2, 5))
         table = naive.as_problem(game, average=True).table
-        bound = gain_ceilings(table, np.arange(5), gain, bias)
+        bound = gain_ceilings(table, gain, bias)
         assert np.all(bound >= gains(naive.optimal_values(game, ALMOST_ONE))), seed
         assert np.all(bound <= max(0, table.mean_reward.max()) + 1e-12), seed
 

@@ -31,12 +31,21 @@ def corridor():
     return visits_matrix(np.array([HERE - 1, HERE + 1]).clip(0, SIZE - 1), 1 - 1e-7)
 
 
-@pytest.mark.parametrize(("make", "direct"), [(board_game, False), (corridor, True)])
-def test_visits_from_one_start_are_found_by_the_cheaper_method(make, direct):
-    matrix, start = make(), (HERE == 0).astype(float)
+def corridor_with_exits():
+    """Every state can jump to the first, so that no order makes the matrix narrow."""
+    jumps = sparse.csr_array((np.full(SIZE, 1e-9), (0 * HERE, HERE)), (SIZE, SIZE))
+    return corridor() - jumps
+
+
+@pytest.mark.parametrize(
+    ("make", "method"),
+    [(board_game, "iteration"), (corridor, "band"), (corridor_with_exits, "factors")],
+)
+def test_visits_from_one_start_are_found_by_the_cheapest_method(make, method):
+    matrix, start = make(), (HERE == SIZE // 2).astype(float)
     system = LinearSystem(matrix)
     assert np.abs(matrix @ system.solve(start) - start).max() < 1e-6
-    assert system.direct == direct
+    assert method == ("band" if system._band else "factors" if system.direct else "iteration")
 
 
 def test_the_fill_is_counted_exactly():
@@ -50,4 +59,4 @@ def test_factors_that_would_not_fit_in_memory_are_never_made(monkeypatch):
     monkeypatch.setattr(systems, "free_memory", lambda: 0)
     monkeypatch.setattr(systems, "_MOST_ITERATIONS", 16)
     with pytest.raises(systems.SingularError):
-        LinearSystem(corridor()).solve((HERE == 0).astype(float))
+        LinearSystem(corridor_with_exits()).solve((HERE == 0).astype(float))

@@ -50,6 +50,22 @@ def keep_states(table: Table, kept: Flags) -> Table:
     return keep_choices(table, kept[groups(table.first_choice)])
 
 
+def subtable(table: Table, states: Ints) -> Table:
+    """These `states` alone, numbered afresh in that order. No move may leave them."""
+    choices = items(table.first_choice, states)
+    outcomes, number = items(table.first_outcome, choices), np.empty(len(table.owner), np.int32)
+    number[states] = np.arange(len(states))
+    return Table(
+        table.owner[states],
+        offsets(table.first_choice[states + 1] - table.first_choice[states]),
+        offsets(table.first_outcome[choices + 1] - table.first_outcome[choices]),
+        table.mean_reward[choices],
+        number[table.next_state[outcomes]],
+        table.probability[outcomes],
+        table.reward[outcomes],
+    )
+
+
 def terminal_states(table: Table) -> Flags:
     return np.diff(table.first_choice) == 0
 
@@ -391,6 +407,15 @@ def search_order(table: Table) -> SearchOrder:
     found = _search_all(table, search, order)
     low -= _PLACED
     return order._replace(first=order.first[: found + 1])
+
+
+def closed_states(table: Table, order: SearchOrder) -> Flags:
+    """The states whose strongly connected component no move leaves."""
+    component = groups(order.first).take(order.place)
+    source = np.repeat(component, np.diff(table.first_outcome[table.first_choice]))
+    is_closed = np.ones(len(order.first) - 1, np.bool_)
+    is_closed[source[source != component.take(table.next_state)]] = False
+    return is_closed.take(component)
 
 
 @entry

@@ -218,34 +218,41 @@ def _induction(
 class Order(NamedTuple):
     """The states that move, grouped so that each group depends on earlier ones only."""
 
-    states: Ints
-    first: Ints  # [groups + 1]
+    states: Ints  # int32
+    first: Ints  # int64 [groups + 1]
 
 
 def sweep_order(table: Table) -> Order:
-    component, moving = components(table), np.flatnonzero(~terminal_states(table))
+    component, moving = components(table), np.flatnonzero(~terminal_states(table)).astype(np.int32)
     states = moving[np.argsort(component[moving], kind="stable")]
     opens = np.flatnonzero(np.diff(component[states], prepend=-1))
     return Order(states, np.r_[opens, len(states)])
 
 
 @light_entry
-def settle(table: Table, order: Order, values: Floats, play: Ints, slack: float) -> bool:
-    """Value iteration in place. Returns whether the changes fell to `slack`, or to rounding."""
+def settle(
+    table: Table, order: Order, values: Floats, play: Ints, slack: float, both_ways: bool
+) -> bool:
+    """Value iteration in place. Returns whether the changes fell to `slack`, or to rounding.
+
+    Going `both_ways` carries news along a corridor, whichever way it is numbered.
+    """
     settled = True
     for group in range(len(order.first) - 1):
         states = order.states[order.first[group] : order.first[group + 1]]
-        settled &= _settle_group(table, states, values, play, slack)
+        settled &= _settle_group(table, states, values, play, slack, both_ways)
     return settled
 
 
 @kernel
-def _settle_group(table: Table, states: Ints, values: Floats, play: Ints, slack: float) -> bool:
+def _settle_group(
+    table: Table, states: Ints, values: Floats, play: Ints, slack: float, both_ways: bool
+) -> bool:
     for count in range(_MOST_SWEEPS):
         change = largest = 0.0
-        # Going back and forth carries news along a corridor, whichever way it is numbered.
+        backward = both_ways and count % 2 == 0
         for position in range(len(states)):
-            state = states[position if count % 2 else len(states) - 1 - position]
+            state = states[len(states) - 1 - position if backward else position]
             value = _update(table, state, values, play)
             change, largest = max(change, abs(value - values[state])), max(largest, abs(value))
             values[state] = value
@@ -272,14 +279,15 @@ def _update(table: Table, state: int, values: Floats, play: Ints) -> float:
 @kernel
 def repeated_value(table: Table, state: int, choice: int, values: Floats) -> float:
     """The value of repeating `choice` until it leads to another state."""
-    total, leaving, loops = table.mean_reward[choice], 0.0, False
-    for outcome in range(table.first_outcome[choice], table.first_outcome[choice + 1]):
-        successor = np.uint32(table.next_state[np.uintp(outcome)])
+    at = unsigned(choice)
+    total, leaving, loops = table.mean_reward[at], 0.0, False
+    for outcome in range(unsigned(table.first_outcome[at]), unsigned(table.first_outcome[at + 1])):
+        successor = np.uint32(table.next_state[outcome])
         if successor == state:
             loops = True
         else:
-            leaving += table.probability[np.uintp(outcome)]
-            total += table.probability[np.uintp(outcome)] * values[successor]
+            leaving += table.probability[outcome]
+            total += table.probability[outcome] * values[successor]
     if leaving == 0.0:
         return total * 1e100  # stands for infinity, and keeps sums of both signs from being NaN
     return total / leaving if loops else total

@@ -17,11 +17,10 @@ from gapless.model.graph import terminal_states, transition_matrix
 from gapless.model.policy import Policy
 from gapless.model.table import Table
 from gapless.planning.backup import Order, sweep_order
-from gapless.planning.systems import LinearSystem, SingularError
+from gapless.planning.systems import NARROW_BAND, LinearSystem, SingularError
 
 _REFINEMENTS = 3  # one solution may be good to five digits only, so its residual is solved again
 ELIMINATED_GROUP = 1_000  # states in a component that is always solved by elimination
-_NARROW_BAND = 32  # in which elimination is as fast as a sparse solver
 _MOST_OPERATIONS = 3e9
 _MOST_ENTRIES = 3e7
 _ACCURATE, _USABLE = 1e-11, 1e-6  # the last refinement, as a share of the values
@@ -135,7 +134,7 @@ class _LargeGroup:
         self._banded = Order(states[order], np.array([0, count]))
         self._width = int(np.abs(place[cells[0]] - place[cells[1]]).max())
         self._has_room = count * self._width <= min(_MOST_ENTRIES, _MOST_OPERATIONS / self._width)
-        self._eliminates = self._has_room and self._width <= _NARROW_BAND
+        self._eliminates = self._has_room and self._width <= NARROW_BAND
 
     def solve(self, chain: Table, values: Floats) -> None:
         if not self._eliminates:

@@ -17,8 +17,8 @@ from gapless._base.arrays import Flags, Ints, groups
 from gapless.model.graph import can_reach
 from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
-from gapless.planning.average import Gains
 from gapless.planning.backup import Values, is_loose, stakes, typical_reward
+from gapless.planning.gains import Gains
 from gapless.planning.systems import SingularError
 from gapless.planning.total import replies_of
 

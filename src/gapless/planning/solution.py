@@ -21,10 +21,11 @@ from gapless.model.policy import Policy, named
 from gapless.model.problem import Problem, require_problem
 from gapless.model.table import Table
 from gapless.planning import discounted, total
-from gapless.planning.average import Gains, solve_average
+from gapless.planning.average import solve_average
 from gapless.planning.backup import Values, action_values, solve_episodic, typical_reward
 from gapless.planning.chains import restrict
 from gapless.planning.factored import layer_action_values, solve_continuum, solve_low_rank
+from gapless.planning.gains import Gains
 from gapless.planning.scales import in_proportion
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ from gapless._base.compiled import entry, unsigned
 from gapless._base.errors import ProblemError
 from gapless._base.limits import free_memory
 
+NARROW_BAND = 32  # in which plain elimination is as fast as any
 _SMALL = 500  # unknowns that are quick to factorise, however they fill in
 _FIRST_ITERATIONS, _MOST_ITERATIONS = 16, 100_000
 _AIMED_RESIDUAL, _ACCEPTED_RESIDUAL = 1e-8, 1e-6
@@ -48,6 +49,41 @@ class _Rows(NamedTuple):
         return _Rows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data)
 
 
+class _Band(NamedTuple):
+    """The factors of a matrix that is narrow once it is put in order, as that of a corridor is."""
+
+    order: Ints
+    width: int
+    factors: Floats
+    pivots: Ints
+
+    @staticmethod
+    def of(matrix: Any) -> "_Band | None":
+        from scipy.linalg import lapack
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        order, cells = reverse_cuthill_mckee(matrix), matrix.tocoo()
+        place = np.empty(len(order), np.int64)
+        place[order] = np.arange(len(order))
+        row, column = place[cells.row], place[cells.col]
+        if (width := int(np.abs(row - column).max())) > NARROW_BAND:
+            return None
+        band = np.zeros((len(order), 3 * width + 1))
+        np.add.at(band, (row, 2 * width + column - row), cells.data)
+        factors, pivots, zero_at = lapack.dgbtrf(band.T, width, width, overwrite_ab=True)
+        if zero_at:
+            raise SingularError
+        return _Band(order, width, factors, pivots)
+
+    def solve(self, target: Floats) -> Floats:
+        from scipy.linalg import lapack
+
+        order, width, factors, pivots = self
+        solution = np.empty(len(target))
+        solution[order] = lapack.dgbtrs(factors, width, width, target[order], pivots, trans=1)[0]
+        return solution
+
+
 class LinearSystem:
     """Solves matrix·x = b for any number of b.
 
@@ -61,12 +97,18 @@ class LinearSystem:
     def solve(self, target: Floats) -> Floats:
         if not target.any():
             return target
+        if self._band is not None:
+            return self._band.solve(target)
         if not self.direct and (found := self._iterate(target)) is not None:
             return found
         self.direct = True
         order, solution = self._elimination_order, np.empty(len(target))
         solution[order] = self._factors.solve(target[order])
         return solution
+
+    @cached_property
+    def _band(self) -> "_Band | None":
+        return None if self._matrix.shape[0] <= _SMALL else _Band.of(self._matrix)
 
     def _iterate(self, target: Floats) -> Floats | None:
         """BiCGSTAB in ever longer stretches. Returns None once factorising is the better bet."""
@@ -119,7 +161,8 @@ class LinearSystem:
         count = self._matrix.shape[0]
         if count <= _SMALL:
             return np.arange(count)
-        regular = (self._matrix + sparse.eye_array(count)).tocsc()
+        links = abs(self._matrix) + abs(self._matrix.T)
+        regular = (links + sparse.diags_array(1 + links.sum(axis=0))).tocsc()
         factors = spilu(regular, drop_tol=1, fill_factor=1, panel_size=1, relax=1, **_NO_PIVOTING)
         return np.argsort(factors.perm_c)
 

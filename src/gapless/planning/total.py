@@ -69,12 +69,7 @@ def solve_total(table: Table, start: Ints, tolerance: float = 0.0) -> Values:
 
     The error bound holds at the `start` states, for V* and for what each strategy secures.
     """
-    swept = None
-    if len(table.reward) >= (
-        _OUTCOMES_WORTH_A_TOLERANCE if tolerance else _OUTCOMES_OF_A_LARGE_TABLE
-    ):
-        swept = solve_by_intervals(table, start, tolerance)
-        swept = swept or solve_without_idling(table, start, tolerance)
+    swept = solve_by_sweeps(table, start, tolerance) if is_large(table, tolerance) else None
     if swept is None:
         return _solve_by_strategies(table, start)
     values, _, error = swept
@@ -89,10 +84,24 @@ def solve_total(table: Table, start: Ints, tolerance: float = 0.0) -> Values:
     return swept
 
 
+def is_large(table: Table, tolerance: float) -> bool:
+    least = _OUTCOMES_WORTH_A_TOLERANCE if tolerance else _OUTCOMES_OF_A_LARGE_TABLE
+    return len(table.reward) >= least
+
+
+def solve_by_sweeps(
+    table: Table, start: Ints, tolerance: float, *, everywhere: bool = True, idles: bool = False
+) -> Values | None:
+    """By intervals, with or without merging. `idles` says that merging is likely to be needed."""
+    ways = [solve_by_intervals, solve_without_idling][:: -1 if idles else 1]
+    return next(
+        filter(None, (way(table, start, tolerance, everywhere=everywhere) for way in ways)), None
+    )
+
+
 def solve_state_by_state(table: Table, start: Ints, tolerance: float) -> Values | None:
     """Each value's error is in proportion to the rewards that its state can meet."""
-    found = solve_by_intervals(table, start, tolerance, everywhere=False)
-    return found or solve_without_idling(table, start, tolerance, everywhere=False)
+    return solve_by_sweeps(table, start, tolerance, everywhere=False)
 
 
 def solve_without_idling(
@@ -166,7 +175,7 @@ def _solve(table: Table, start: Ints) -> tuple[Floats, Ints, int | None]:
     if moves is None:
         return *optimal_strategies(table), None
     values, play = np.zeros(len(table.owner)), np.zeros(len(table.owner), np.int64)
-    settle(table, sweep_order(table), values, play, 0.0)
+    settle(table, sweep_order(table), values, play, 0.0, True)
     return values, play, moves
 
 
@@ -378,7 +387,7 @@ def _corrected(
 
 def _swept(table: Table, rounding: Floats) -> Floats:
     values, play = np.zeros(len(table.owner)), np.zeros(len(table.owner), np.int64)
-    settle(table, sweep_order(table), values, play, float(rounding.min(initial=np.inf)) / 4)
+    settle(table, sweep_order(table), values, play, float(rounding.min(initial=np.inf)) / 4, True)
     return values
 
 
