@@ -4,7 +4,7 @@
 
 FOLDER holds the models named below, from the Quantitative Verification Benchmark Set. Times are
 CPU seconds, those of threads and child processes included. In a run the two tools take turns, and
-the best of each counts. A ratio is our time over Storm's, and is printed as its range over the runs.
+the best of each counts. A ratio is our time over Storm's, printed as its range over the runs.
 """
 
 import argparse
