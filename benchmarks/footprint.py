@@ -31,7 +31,7 @@ with tempfile.TemporaryDirectory() as folder:
     saving = f"{HEADLINE} --out {folder}/run --overwrite"
     show("--help", *measure("--help"))
     show(
-        "The headline command, the very first time",
+        "The headline command, with nothing compiled",
         *measure(saving, 1, NUMBA_CACHE_DIR=f"{folder}/cache"),
     )
     show("The headline command, once compiled", *measure(saving))

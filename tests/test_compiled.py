@@ -4,15 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from numba.core.codegen import JITCPUCodegen
 from scipy import stats
 
 import gapless
-from gapless._base import streams
+from gapless._base import compile_cache, streams
 from gapless._base.compiled import entry, kernel
 
 PROBE = """
@@ -78,6 +80,35 @@ def test_a_damaged_cache_is_compiled_around_and_mended(model):
     for path, damage in zip(cached, (b"", b"\0" * 100, cached[2].read_bytes()[:-9]), strict=True):
         path.write_bytes(damage)
     assert [run(model, 1, 0) for _ in range(2)] == [(["1", "True"], ""), (["1", "False"], "")]
+
+
+@pytest.mark.parametrize(
+    ("built_for", "is_used"),
+    [
+        (("linux", "generic", ""), True),
+        (("linux", "skylake-avx512", "+avx512f"), False),
+        (("windows", "generic", ""), False),
+    ],
+)
+def test_a_wheels_code_is_used_only_where_it_can_run(built_for, is_used, tmp_path, monkeypatch):
+    def compiles(machine, folder):
+        monkeypatch.setattr(JITCPUCodegen, "magic_tuple", lambda _: machine)
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / folder))
+        assert entry(streams.uniform)(np.zeros(1, np.uint64)) == pytest.approx(0.8833108)
+        return (tmp_path / folder).exists()
+
+    assert compiles(built_for, "builder")
+    monkeypatch.setattr(compile_cache, "_PRECOMPILED", tmp_path / "builder" / "gapless")
+    assert compiles(("linux", "znver2", "+avx2"), "user") != is_used
+
+
+def test_the_wheel_compiles_commands_that_the_docs_show_and_so_test():
+    root = Path(__file__).parents[1]
+    settings = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    pages = [root / "README.md", *root.glob("docs/**/*.md")]
+    shown = " ".join(" ".join(page.read_text() for page in pages).replace("\\\n", "").split())
+    for command in settings["targets"]["wheel"]["hooks"]["custom"]["commands"]:
+        assert f"$ gapless {command}" in shown
 
 
 def test_switching_the_compiler_off_gets_a_message(model):

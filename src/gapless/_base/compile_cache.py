@@ -3,7 +3,7 @@
 Numba's cache notices edits to one file only, fails on a damaged file, and keeps an index that two
 processes can corrupt. Here each compiled function is one file, named by a hash of all that went
 into it and checked when it is read. A file that is damaged or cannot be written costs only the
-time to compile again.
+time to compile again. A wheel brings some such files with it, which `hatch_build.py` makes.
 """
 
 import functools
@@ -27,6 +27,7 @@ from numba.misc.appdirs import user_cache_dir
 from gapless._base.errors import warn
 
 _CHECKSUM_BYTES = 32
+_PRECOMPILED = Path(__file__).parents[1] / "_precompiled"
 
 
 class CompileCache(NullCache):  # type: ignore[misc]
@@ -46,9 +47,12 @@ class CompileCache(NullCache):  # type: ignore[misc]
 
     def _load(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        for folder in _folders():
+        system, *processor = context.codegen().magic_tuple()
+        for_this_one = self._file(signature, (system, *processor))
+        for_any = self._file(signature, (system, "generic", ""))
+        for path in *(folder / for_this_one for folder in _folders()), _PRECOMPILED / for_any:
             with suppress(OSError):
-                content = (folder / self._file(signature, context.codegen())).read_bytes()
+                content = path.read_bytes()
                 checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
                 if hashlib.sha256(payload).digest() == checksum:
                     return CompileResult._rebuild(context, *pickle.loads(payload))
@@ -58,7 +62,7 @@ class CompileCache(NullCache):  # type: ignore[misc]
         # Dynamic globals are addresses that hold in this process alone.
         if not self._name or result.library.has_dynamic_globals:
             return
-        payload, name = dumps(result._reduce()), self._file(signature, result.codegen)
+        payload, name = dumps(result._reduce()), self._file(signature, result.codegen.magic_tuple())
         for folder in _folders():
             partial = folder / f"{name}.{uuid.uuid4().hex}"
             try:
@@ -71,9 +75,10 @@ class CompileCache(NullCache):  # type: ignore[misc]
                     partial.unlink()
         _warn_of_no_cache()
 
-    def _file(self, signature: Any, codegen: Any) -> str:
+    def _file(self, signature: Any, target: tuple[str, ...]) -> str:
+        """`target` is the system, the processor and its features."""
         versions = sys.implementation.cache_tag, numba.__version__, np.__version__
-        key = repr([signature, codegen.magic_tuple(), versions, numba.config.BOUNDSCHECK])
+        key = repr([signature, target, versions, numba.config.BOUNDSCHECK])
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.compiled"
 
 
