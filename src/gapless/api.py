@@ -47,6 +47,7 @@ def learn(
     steps: int | None = None,
     until_width: float | str | None = None,
     audit: int | None = None,
+    generative: bool = False,
     known_support: bool = False,
     assume: str | Sequence[str] | None = None,
     confidence: float = 0.95,
@@ -76,6 +77,8 @@ def learn(
             as "2%" is a share of the value's size.
         audit: spend this many final episodes playing the policy that is returned, which tightens
             the certificate's lower bound.
+        generative: reach `until_width` by drawing single moves from any state, which takes fewer
+            steps. It needs a horizon, and a table or rules with `states` and `sample`.
         known_support: let the certificate use which outcomes each move can have. A total
             reward with cycles, such as the chance of reaching a goal, needs this.
         assume: what to take as true of a simulator, even if its moves refute it: "markov" (the
@@ -109,7 +112,7 @@ def learn(
         **{"algorithm": algorithm, "preset": preset, "settings": settings, "seed": seed},
         **{"episodes": episodes, "steps": steps, "until_width": until_width, "audit": audit},
         **{"known_support": known_support, "confidence": confidence, "regret": regret},
-        **{"opponent": opponent, "agents": agents, "assume": assume},
+        **{"opponent": opponent, "agents": agents, "assume": assume, "generative": generative},
     }
     if checkpoints is not None and out is not None:
         raise SettingError("Give out= or checkpoints=, not both. `out` holds checkpoints too.")

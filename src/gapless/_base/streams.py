@@ -31,6 +31,7 @@ class Purpose(IntEnum):
     REPLAY = 5  # the same, in the replay of a log
     ORDER = 6  # in which the policies of a round are played, and which episodes are replayed
     PILOT = 7  # random play that guesses a reward range, or checks a simulator
+    DRAW = 8  # single moves from any state
     SHUFFLE = 20  # the order in which a sorted log is tested
 
 

@@ -37,6 +37,11 @@ class Budget:
         """The share of each of `count` bounds."""
         return Budget(self.delta / count)
 
+    def mostly_first(self, number: float) -> "Budget":
+        """As `in_turn`, where a second bound is rarely needed."""
+        first, later = self.split(0.8, 0.2)
+        return later.in_turn(number - 1) if number > 1 else first
+
     def in_turn(self, number: float) -> "Budget":
         """The share of the `number`-th bound, counted from 1, where any number may follow."""
         return Budget(self.delta / (number * (number + 1)))

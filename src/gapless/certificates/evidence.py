@@ -162,6 +162,26 @@ class Evidence:
         )
         self._count(moves)
 
+    def checked_draws(self, choice: Ints, next_state: Ints, reward: Floats) -> Floats:
+        """Check moves that make no episode. Returns their rewards, clipped to the reward range."""
+        for extreme in (reward.min(), reward.max()) if len(reward) else ():
+            if not _within(extreme, self._checks.rewards):
+                raise self._refusal(_REWARD, self._source, extreme)
+        self._check_support(choice, next_state, reward, lambda _: self._source)
+        return reward.clip(*self.prior.ranges(USER)[0])
+
+    def check_returns(self, step: int, returns: Floats) -> None:
+        """Check what some episodes earned from this step on."""
+        bottom, top = self._checks.bottom[step], self._checks.top[step]
+        slack = SINGLE_PRECISION * (top - bottom) * (len(self._checks.top) - step)
+        if returns.min() < bottom - slack or returns.max() > top + slack:
+            raise self._refusal(_RETURN, self._source, math.nan)
+
+    def add_rows(self, rows: Records) -> None:
+        """Count rows of the type OUTCOME, made of `checked_draws`."""
+        self._bulk = merged_rows(np.concatenate([self._bulk, rows]), self._states, self._grid)
+        self._varied |= bool(np.any(self._bulk["most"] - self._bulk["least"] > self._reward_slack))
+
     def set_starts(self, moves: Moves, locate: Callable[[int], str] = str) -> None:
         """Check and count the first states of the episodes in `moves`."""
         start = self.prior.start

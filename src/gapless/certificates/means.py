@@ -107,6 +107,13 @@ class Tally(NamedTuple):
     def episodes(self) -> int:
         return round(self.times.sum())
 
+    def add(self, returns: Floats) -> None:
+        """As `add_return`, for many at once."""
+        spot = ((returns - self.floor) / self.spacing).clip(0.0, _CELLS)
+        below = np.minimum(spot.astype(np.int64), _CELLS - 1)
+        self.times[:] += np.bincount(below, 1 - (spot - below), _CELLS + 1)
+        self.times[:] += np.bincount(below + 1, spot - below, _CELLS + 1)
+
     def moments(self) -> tuple[float, float]:
         """The mean and the variance."""
         points, times = self._seen()

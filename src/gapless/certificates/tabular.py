@@ -165,6 +165,20 @@ def optimal_end(evidence: Evidence, side: int, delta: float, uniform_delta: floa
     return fixed_end(evidence, side, delta, None, uniform_delta)
 
 
+def optimal_slots(
+    evidence: Evidence, side: int, delta: float, uniform_delta: float
+) -> tuple[End, Floats]:
+    """`optimal_end` within a horizon, and what it makes of each slot, in the side's own payoff.
+
+    That bounds Q* at the slots of the one optimal policy for which the sets hold.
+    """
+    sets, counts = _single_sets(evidence, side, delta, None, uniform_delta)
+    end, nodes = _end(evidence, sets, counts, side, None), evidence.prior.finite_nodes(USER)
+    slots = np.zeros(nodes.slots)
+    _bound_slots(sets, counts, nodes.layout, payoff_sign(side) * end.nodes, side, slots)
+    return end, slots
+
+
 def fixed_end(
     evidence: Evidence, side: int, delta: float, policy: Policy | None, uniform_delta: float = 0.0
 ) -> End:
@@ -172,6 +186,13 @@ def fixed_end(
 
     Wherever the policy gives no action, the player there plays a best response.
     """
+    sets, counts = _single_sets(evidence, side, delta, policy, uniform_delta)
+    return _end(evidence, sets, counts, side, policy)
+
+
+def _single_sets(
+    evidence: Evidence, side: int, delta: float, policy: Policy | None, uniform_delta: float
+) -> tuple[Sets, Counts]:
     prior, counts = evidence.prior, evidence.counts(RewardGrid.of(evidence.prior))
     if counts.lack_cells:  # a mean cannot stand for its rewards in a one-dimensional set
         sets, counts = uniform_sets(evidence, delta)
@@ -181,7 +202,7 @@ def fixed_end(
         means = means_needed(prior, side, policy)
         sets = Sets.one_dimensional(prior, means, delta, uniform_delta, _ROUGH_TOLERANCE)
         fit_sets(sets, counts)
-    return _end(evidence, sets, counts, side, policy)
+    return sets, counts
 
 
 def _in_order_of_meeting(
@@ -356,6 +377,20 @@ def _sweep_until(sets: Sets, counts: Counts, sweep: _Sweep, sweeps: int, settled
                     values[node], sweep.play[node] = value, chosen
         if largest_fall <= settled:
             break
+
+
+@entry
+def _bound_slots(
+    sets: Sets, counts: Counts, layout: Layout, values: Floats, side: int, slots: Floats
+) -> None:
+    for step in range(acting_layers(layout)):
+        best = -np.inf
+        for node in range(layout.first_node[step + 1], layout.first_node[step + 2]):
+            best = max(best, values[node])
+        for node in range(layout.first_node[step], layout.first_node[step + 1]):
+            for rank in range(action_count(layout, node)):
+                slot, choice = layout.first_slot[node] + rank, layout.first_choice[node] + rank
+                slots[slot] = robust_value(sets, counts, layout, values, side, step, choice, best)
 
 
 @kernel

@@ -42,6 +42,9 @@ def learn(
         int | None,
         Option(metavar="N", help="Spend the last N episodes on proving the policy's value."),
     ] = None,
+    generative: Annotated[
+        bool, Option("--generative", help="Reach the width sooner, by drawing from any state.")
+    ] = False,
     known_support: arguments.KnownSupport = False,
     assume: Annotated[
         list[str] | None,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gapless.evaluation.result import Evaluation
     from gapless.evaluation.selection import Selection
     from gapless.runs.batches import Report
-    from gapless.runs.runner import Progress
+    from gapless.runs.run import Progress
 
 _CONTROL_CHARACTERS = {
     code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if code != ord("\n")

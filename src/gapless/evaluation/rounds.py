@@ -42,12 +42,11 @@ from gapless.simulation.cluster import processors, ray_session
 from gapless.simulation.resources import Resources
 from gapless.simulation.rollouts import played_as_seen_by
 from gapless.simulation.seeding import refuse_fixed_seed
-from gapless.simulation.workers import Scheduler, Stage
+from gapless.simulation.workers import SECONDS_WORTH_WORKERS, Scheduler, Stage
 
 EPISODES = Format("checkpoint of episodes", "Move it away to start again.")
 OnProgress = Callable[[int, int], object]  # told the episodes played, and the most that will be
 _SECONDS_AT_A_TIME = 1.0
-_SECONDS_WORTH_WORKERS = 3.0
 _ONE_AT_A_TIME = (
     "Episodes that were played together came out differently when they were played again, so they "
     "may share their luck. They were therefore played one at a time."
@@ -210,7 +209,7 @@ class Rounds:
             return
         seconds = self._seconds * (1 + ahead / self._played) if self._played else 0.0
         # A worker takes far longer to start if it must load a network's library.
-        is_slow = seconds > _SECONDS_WORTH_WORKERS * (10 if self.source.batch > 1 else 1)
+        is_slow = seconds > SECONDS_WORTH_WORKERS * (10 if self.source.batch > 1 else 1)
         if resources.workers is None and resources.ray is None and not is_slow:
             return
         self._may_spread, workers = False, resources.workers or processors(resources.ray)

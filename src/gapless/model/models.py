@@ -161,6 +161,7 @@ class Sampled:
     start: Start | None  # None where it is not declared
     simulator: Callable[[], Simulator]
     support: Support | None = None  # its rewards are unlimited
+    can_be_set: bool = False  # to any state, by its simulator's `set_state(number)`
     kind: ClassVar[str] = "a simulator"
 
 

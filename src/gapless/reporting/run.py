@@ -35,7 +35,10 @@ def of_runs(runs: Sequence[Run]) -> list[Fact]:
         return None if None in values else words.format(number(fmean(values), digits))
 
     seeds = f"seed {first.seed}" if len(runs) == 1 else f"means over {len(runs)} seeds"
-    played = mean("episodes", "{} episodes, ") if first.episodes or problem.horizon else ""
+    by_episodes = (first.episodes or problem.horizon) and not request.generative
+    played = mean("episodes", "{} episodes, ") if by_episodes else ""
+    audited = "{} episodes, within those steps" if request.generative else "{} of those episodes"
+    preset = "draws from any state" if request.generative else f"{request.preset} preset"
     picked = ", to save time" if request.regret == "auto" else ""
     no_regret = f"not measured (gap sum only{picked})" if first.gap_sum is not None else None
     rounds = (
@@ -47,9 +50,9 @@ def of_runs(runs: Sequence[Run]) -> list[Fact]:
     against = "" if request.opponent is None else f" against {name_of(request.opponent)}"
     return [
         ("Problem", f"{problem.name} ({problem.describe()})"),
-        ("Algorithm", f"{first.algorithm}{against}, {request.preset} preset, {seeds}"),
+        ("Algorithm", f"{first.algorithm}{against}, {preset}, {seeds}"),
         ("Played", f"{played}{mean('steps')} steps in {mean('seconds', digits=2)} s"),
-        ("Audit", mean("audited", "{} of those episodes") if first.audited else None),
+        ("Audit", mean("audited", audited) if first.audited else None),
         ("Certificate", _certificate(first) if len(runs) == 1 else None),
         ("Estimate", _estimate(first) if len(runs) == 1 and first.certificate is None else None),
         ("Optimal value", mean("optimal_value", "{} (exact)")),
@@ -69,9 +72,10 @@ def of_runs(runs: Sequence[Run]) -> list[Fact]:
 
 def by_seed(runs: Sequence[Run]) -> list[list[str]]:
     """A table with a heading row, and a row for each run."""
+    count = "steps" if runs[0].request.generative else "episodes"
     columns: dict[str, Callable[[Run], str]] = {
         "seed": lambda run: str(run.seed),
-        "episodes": lambda run: f"{run.episodes:,}",
+        count: lambda run: f"{getattr(run, count):,}",
         "regret": lambda run: number(run.regret),
         "gap sum": lambda run: number(run.gap_sum),
         "certificate": lambda run: (

@@ -39,9 +39,10 @@ def run_report(runs: Sequence[Run]) -> str:
 
 
 def _pictures(problem: Problem, runs: Sequence[Run]) -> list[Block]:
-    axis = "episodes" if problem.horizon else "steps"
+    generative = runs[0].request.generative
+    axis = "episodes" if problem.horizon and not generative else "steps"
     series = [Series(runs[0].algorithm, [run.curve for run in runs])]
-    charts: list[Chart | None] = [*loss_charts(series, axis)]
+    charts: list[Chart | None] = [] if generative else [*loss_charts(series, axis)]
     if runs[0].certificate is None or runs[0].certificate.about == "optimal value":
         charts.append(bracket_chart(series, axis, runs[0].optimal_value))
     return [Picture.of(chart) for chart in charts if chart is not None]

@@ -18,8 +18,8 @@ from gapless._base.options import option
 from gapless.model.models import Sampled, Unlisted
 from gapless.runs.checkpoints import CHECKPOINTS
 from gapless.runs.request import Request
-from gapless.runs.run import Run
-from gapless.runs.runner import Job, Progress
+from gapless.runs.run import Progress, Run
+from gapless.runs.runner import Job
 from gapless.runs.truth import GroundTruth
 from gapless.simulation.cluster import processors, ray_session
 from gapless.simulation.resources import Resources
@@ -147,8 +147,11 @@ def _run(
 
 
 def _has_workers(job: Job) -> bool:
-    """Whether the run stays here, and sends its simulator's agents to workers."""
-    return job.request.agents > 1 and isinstance(job.truth.problem.model, Sampled | Unlisted)
+    """Whether the run stays here, and sends its simulator's agents or draws to workers."""
+    request = job.request
+    return (request.agents > 1 or request.generative) and isinstance(
+        job.truth.problem.model, Sampled | Unlisted
+    )
 
 
 def _threads(jobs: Sequence[Job], resources: Resources) -> int:

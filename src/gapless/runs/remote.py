@@ -17,8 +17,8 @@ import ray
 
 from gapless._base.errors import GaplessError, SimulatorError, warn
 from gapless._base.user_code import blaming
-from gapless.runs.run import Run
-from gapless.runs.runner import Job, Progress
+from gapless.runs.run import Progress, Run
+from gapless.runs.runner import Job
 from gapless.runs.truth import GroundTruth
 from gapless.simulation.cluster import Surroundings
 from gapless.simulation.resources import Resources

@@ -59,6 +59,7 @@ class Request(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     audit: int | None = Field(None, gt=0, lt=UNLIMITED)
     known_support: bool = False
+    generative: bool = False
     assume: frozenset[str] = frozenset()  # changes no move, so a run may be resumed with another
 
     @field_validator("assume", mode="before")

@@ -5,14 +5,15 @@ curve however fast the machine is, and however often it is resumed.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gapless._base.archives import like
-from gapless._base.arrays import Arrays, Struct
-from gapless.certificates.certificate import Certificate, MaybeNone
+from gapless._base.arrays import Arrays, Records, Struct
+from gapless.certificates.certificate import Certificate, MaybeNone, Width
 from gapless.model.problem import Problem
 from gapless.runs.request import Request, Stopping
 
@@ -40,6 +41,13 @@ _EARLY_BRACKET_GROWTH, _EARLY_STEPS = 3.0, 10_000  # while a bracket costs more 
 # Backups that brackets may take: so many outright, and so many more for each step played.
 _BRACKET_BUDGET = 3e6, 0.1
 _BRACKET_BUDGET_TOWARD_A_TARGET = 3e7, 2.0
+
+
+class Progress(NamedTuple):
+    fraction: float
+    episodes: int
+    steps: int
+    width: float | None  # of the latest certificate
 
 
 class Estimate(NamedTuple):
@@ -150,13 +158,7 @@ class Curve:
         return list(self._points[-1].item()[-4:])
 
     def to_frame(self, unmeasured: list[str]) -> "pl.DataFrame":
-        """One row for each point. What was not measured is null."""
-        import polars as pl
-
-        frame = pl.from_numpy(np.array(self._points, POINT)).fill_nan(None)
-        return frame.with_columns(
-            pl.lit(None, frame.schema[name]).alias(name) for name in unmeasured
-        )
+        return curve_frame(np.array(self._points, POINT), unmeasured)
 
     def saved(self) -> Arrays:
         return {"curve.points": np.array(self._points, POINT), "curve.bracket": self._bracket}
@@ -164,6 +166,21 @@ class Curve:
     def restore(self, saved: Arrays) -> None:
         self._points = list(like(np.zeros(0, POINT), saved["curve.points"]))
         self._bracket[:] = saved["curve.bracket"]
+
+
+def curve_frame(points: Records, unmeasured: Sequence[str]) -> "pl.DataFrame":
+    """One row for each point. What was not measured is null."""
+    import polars as pl
+
+    frame = pl.from_numpy(points).fill_nan(None)
+    return frame.with_columns(pl.lit(None, frame.schema[name]).alias(name) for name in unmeasured)
+
+
+def shortfall(target: Width | None, found: Certificate | None) -> list[str]:
+    """The note of a run that ended before its certificate was narrow enough."""
+    if target is None or found is None or target.excess(found.lower, found.upper) <= 1:
+        return []
+    return [f"The run reached its cap at a width of {found.width:.4g}, short of {target}."]
 
 
 def curve_marks(stopping: Stopping) -> np.ndarray:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gapless._base.arrays import Arrays
-from gapless._base.errors import GaplessError, ProblemError, StorageError
+from gapless._base.errors import GaplessError, ProblemError
 from gapless._base.storage import read_bytes, write_bytes
 from gapless.certificates.certificate import Certificate
 from gapless.certificates.tabular import (
@@ -37,11 +37,12 @@ from gapless.runs.checkpoints import (
     identity,
 )
 from gapless.runs.discovery import CapReached
+from gapless.runs.generative import GenerativeRunner
 from gapless.runs.loops import RECENT_EPISODES
 from gapless.runs.plan import plan_run
 from gapless.runs.refuted import tested_certificate
 from gapless.runs.request import Request
-from gapless.runs.run import Curve, Estimate, Run
+from gapless.runs.run import Curve, Estimate, Progress, Run, shortfall
 from gapless.runs.truth import GroundTruth
 from gapless.simulation.resources import Resources
 
@@ -53,13 +54,6 @@ _BEGUN_EARLIER = (
     "An earlier release of gapless began this run. It went on under this release's rules, so its "
     "figures differ from those of a run made by either release alone."
 )
-
-
-class Progress(NamedTuple):
-    fraction: float
-    episodes: int
-    steps: int
-    width: float | None  # of the latest certificate
 
 
 class Runner:
@@ -162,13 +156,7 @@ class Runner:
         }
 
     def restore(self, saved: Arrays) -> None:
-        then, now = str(saved.get("simulator", "")), self.truth.simulator_digest
-        if then and now and then != now:
-            raise StorageError(
-                f"The simulator {self.problem.name} has changed since this run was saved, and its "
-                "old episodes say nothing of the new one. Nothing was changed. Restore its code, "
-                "or start afresh in another folder."
-            )
+        self.truth.check_unchanged(saved)
         self.loop.restore(saved)  # first, as it may build the learner anew
         self._learner.restore(saved)
         self._curve.restore(saved)
@@ -237,7 +225,7 @@ class Runner:
                 *learner.notes,
                 *self._plan.notes,
                 *[_BEGUN_EARLIER] * (self._origin == Origin.BEGUN_EARLIER),
-                *([refusal] if refusal else self._shortfall(certificate)),
+                *([refusal] if refusal else shortfall(self._stopping.width, certificate)),
             ),
             **{name: total[name].item() if known else None for name, known in measured.items()},
         )
@@ -315,12 +303,6 @@ class Runner:
             )
         return Estimate(*ends)
 
-    def _shortfall(self, found: Certificate | None) -> list[str]:
-        target = self._stopping.width
-        if target is None or found is None or target.excess(found.lower, found.upper) <= 1:
-            return []
-        return [f"The run reached its cap at a width of {found.width:.4g}, short of {target}."]
-
 
 @dataclass(frozen=True)
 class Job:
@@ -333,10 +315,10 @@ class Job:
     def identity(self) -> dict[str, Any]:
         return identity(self.truth.problem, self.request.described())
 
-    def check(self, resources: Resources) -> Learner:
-        """Raise now whatever error building the run would raise. Returns the fresh learner."""
+    def check(self, resources: Resources) -> Learner | None:
+        """Raise now whatever error building the run would raise. Returns its learner, if any."""
         with self.runner(resources, None) as runner:
-            return runner.loop.learner
+            return runner.loop.learner if isinstance(runner, Runner) else None
 
     def stored(self) -> bytes | None:
         exists = self.checkpoint is not None and self.checkpoint.exists()
@@ -346,18 +328,21 @@ class Job:
         if self.checkpoint is not None and state is not None:
             write_bytes(self.checkpoint, state)
 
-    def state(self, runner: Runner) -> bytes | None:
+    def state(self, runner: Runner | GenerativeRunner) -> bytes | None:
         arrays = runner.saved()
         return None if arrays is None else CHECKPOINT.encode(self.identity(), arrays)
 
     @contextmanager
-    def runner(self, resources: Resources, state: bytes | None) -> Iterator[Runner]:
+    def runner(
+        self, resources: Resources, state: bytes | None
+    ) -> Iterator[Runner | GenerativeRunner]:
         path, arrays = self.checkpoint or Path("A run's state"), Arrays()
         if state is not None:
             with CHECKPOINT.opened(path, state) as (header, arrays):
                 check_same(header, self.identity(), path)
         with self.truth.lock:
-            built = Runner(self.truth, as_saved(self.request, arrays), resources)
+            kind = GenerativeRunner if self.request.generative else Runner
+            built = kind(self.truth, as_saved(self.request, arrays), resources)
         with built as runner:
             if state is not None:
                 with CHECKPOINT.damage(path):
@@ -382,7 +367,7 @@ class Job:
                     return None
             return runner.result()
 
-    def _advance(self, runner: Runner) -> None:
+    def _advance(self, runner: Runner | GenerativeRunner) -> None:
         try:
             runner.advance()
         except CapReached as reached:

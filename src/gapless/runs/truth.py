@@ -11,8 +11,8 @@ from typing import cast
 
 import numpy as np
 
-from gapless._base.arrays import Floats
-from gapless._base.errors import SettingError
+from gapless._base.arrays import Arrays, Floats
+from gapless._base.errors import SettingError, StorageError
 from gapless._base.options import option
 from gapless.learners.base import Learner
 from gapless.model.models import Continuum, Finite, LowRank, Outline, Sampled, Tabular, Unlisted
@@ -67,6 +67,16 @@ class GroundTruth:
         posed = require_problem(problem).for_learning(known_support)
         self.problem, self.simulator_digest = probed(posed, resources or Resources(), agents > 1)
         self.lock = threading.Lock()  # held while a run is built
+
+    def check_unchanged(self, saved: Arrays) -> None:
+        """Refuse to resume from a checkpoint of another simulator."""
+        then, now = str(saved.get("simulator", "")), self.simulator_digest
+        if then and now and then != now:
+            raise StorageError(
+                f"The simulator {self.problem.name} has changed since this run was saved, and its "
+                "old episodes say nothing of the new one. Nothing was changed. Restore its code, "
+                "or start afresh in another folder."
+            )
 
     @cached_property
     def solution(self) -> Solution:

@@ -176,6 +176,10 @@ class GuardedSimulator:
         start = partial(self._watchdog.call, self._culprit, self._reset, seed)
         return self._checked(self.seeding.begin(seed, start))
 
+    def set_state(self, number: int) -> None:
+        """Put rules that `can_be_set` in one of their listed states."""
+        self._simulator.set_state(number)
+
     def is_over(self, step: int, state: Name) -> bool:
         actions = self.actions(step, state)
         return actions is not None and not actions

@@ -33,6 +33,7 @@ if TYPE_CHECKING:  # every worker would otherwise import SciPy for it
 _ATTEMPTS = 3
 _START_UP_SECONDS = 120
 MOST_DEFAULT_WORKERS = 64
+SECONDS_WORTH_WORKERS = 3.0  # of play, since starting them takes about one
 
 
 class Stage:

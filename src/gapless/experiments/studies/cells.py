@@ -222,6 +222,7 @@ def build_cell(
         }
         request = checked(Request, {**values, "seed": study.seeds[0]}, "key")
         learner = Job(truth, request).check(resources)
+    assert learner is not None  # a study has no generative runs
     arrays = changing_arrays(learner.memory, "") if learner.compiled else {}
     size = sum(array.nbytes for array in arrays.values())
     points = len(curve_marks(request.stopping(learner.prior.objective)))

@@ -255,6 +255,9 @@ class Sampler:
             self._number = self.numbers[states[self._rng.choice(len(states), p=chances)]]
         return self.space.state_names[self._number]
 
+    def set_state(self, number: int) -> None:
+        self._number = number
+
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         state = self._states[self._number]
         try:
@@ -283,9 +286,8 @@ def sampled_problem(
         start = find_start(space, {str(rules.label(state)): p for p, state in rules.start})
         support = _support(game, rules.name, numbers, space) if hasattr(game, "support") else None
     known = None if is_drawn else start
-    model = Sampled(
-        space, known, copies_of(Sampler(rules.name, game, numbers, space, known)), support
-    )
+    simulator = copies_of(Sampler(rules.name, game, numbers, space, known))
+    model = Sampled(space, known, simulator, support, can_be_set=True)
     own = SimulatorOptions(**options.model_dump(exclude={"max_states"}))
     if own.deterministic and (known is None or len(known.states) > 1):
         own = own.model_copy(update={"deterministic": "moves"})
