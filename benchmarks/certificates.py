@@ -1,4 +1,4 @@
-"""How often a 95% certificate is ever wrong, over 8,500 varied runs, logs and rollouts.
+"""How often a 95% certificate is ever wrong, over 9,500 varied runs, logs and rollouts.
 
 Some constructions are also tried at a confidence of 10%, where a wrong bound would miss often.
 """
@@ -17,6 +17,7 @@ from gapless.model.space import MIN
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.varied import (
     discovery_is_wrong,
+    generative_is_wrong,
     is_wrong,
     log_is_wrong,
     logged_optimum_is_wrong,
@@ -47,6 +48,7 @@ warnings.simplefilter("ignore", gapless.GaplessWarning)
 with tempfile.TemporaryDirectory() as folder:
     for kind, count, is_missed in [
         ("Runs", 6_000, run_is_wrong),
+        ("Generative runs", 1_000, lambda seed: generative_is_wrong(varied_problem(seed), seed)),
         ("Linear runs", 500, linear_run_is_wrong),
         ("Logs of learners", 500, lambda seed: log_is_wrong(seed, Path(folder))),
         ("Paired rollouts", 1_500, rollouts_are_wrong),
@@ -56,6 +58,7 @@ with tempfile.TemporaryDirectory() as folder:
     for kind, is_missed in [
         ("Deterministic moves", partial(remade_run_is_wrong, deterministic=True)),
         ("Only min chooses", partial(remade_run_is_wrong, owner=MIN)),
+        ("Generative runs", generative_is_wrong),
         ("Discovered states", discovery_is_wrong),
         ("The optimum from a log", partial(logged_optimum_is_wrong, folder=Path(folder))),
     ]:

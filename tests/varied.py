@@ -130,6 +130,16 @@ def remade_run_is_wrong(problem, seed, confidence, **changes):
     return is_wrong(problem, run)
 
 
+def generative_is_wrong(problem, seed, confidence=0.95):
+    """With one player in every state, and a width that takes a bet. Some runs meet their cap."""
+    problem = remade(problem, owner=MIN if seed % 3 == 0 else MAX)
+    problem = problem.posed(problem.horizon or 5, 0.8 if seed % 7 == 0 else None)
+    width = float(np.ptp(problem.prior.value_range)) / 25 or 1.0
+    asked = {"steps": None if seed % 5 else 1_500, "known_support": seed % 4 == 1, "seed": seed}
+    run = gapless.learn(problem, until_width=width, generative=True, confidence=confidence, **asked)
+    return is_wrong(problem, run)
+
+
 def discovery_is_wrong(problem, seed, confidence):
     problem = remade(problem, deterministic=seed % 4 == 0)
     # All of a simulator's endings count as one next state.

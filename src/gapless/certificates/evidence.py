@@ -180,6 +180,12 @@ class Evidence:
     def add_rows(self, rows: Records) -> None:
         """Count rows of the type OUTCOME, made of `checked_draws`."""
         self._bulk = merged_rows(np.concatenate([self._bulk, rows]), self._states, self._grid)
+        if self.prior.deterministic and (
+            clash := _first_clash(self._bulk["choice"], self._bulk["next_state"], 0)
+        ):
+            (choice, after), (_, earlier) = (self._bulk[row].item()[:2] for row in clash)
+            self._led_to[choice] = earlier
+            raise self._second_outcome(choice, after)
         self._varied |= bool(np.any(self._bulk["most"] - self._bulk["least"] > self._reward_slack))
 
     def set_starts(self, moves: Moves, locate: Callable[[int], str] = str) -> None:

@@ -39,7 +39,7 @@ from gapless._base.arrays import Floats, Ints
 from gapless._base.compiled import entry, kernel
 from gapless.certificates.certificate import USER
 from gapless.certificates.counts import Counts, entries
-from gapless.certificates.sets import largest_mean
+from gapless.certificates.sets import largest_mean, share_of_most
 from gapless.model.nodes import Layout, acting_layers, node_at
 from gapless.model.prior import PriorKnowledge
 
@@ -177,13 +177,12 @@ def _pay(
 
 @kernel
 def _end_of_cell(counts: Counts, outcome: int, end: int) -> tuple[float, float]:
-    """Shares a cell's draws between its least and its most reward, which can only raise Y."""
-    times, mean = float(counts.times[outcome]), counts.reward[outcome]
-    if not counts.grid.density or counts.least[outcome] == counts.most[outcome]:
-        return mean, times * end
-    least, most = counts.least[outcome], counts.most[outcome]
-    at_most = times * min(1.0, max(0.0, (mean - least) / (most - least)))
-    return (most, at_most) if end else (least, times - at_most)
+    """A cell's least or most reward, and its part of the draws. Spreading them only raises Y."""
+    times = float(counts.times[outcome])
+    if not counts.grid.density:
+        return counts.reward[outcome], times * end
+    at_most = times * share_of_most(counts, outcome)
+    return (counts.most[outcome], at_most) if end else (counts.least[outcome], times - at_most)
 
 
 @entry

@@ -271,7 +271,7 @@ def bound_rewards(
         for side in range(2):
             sign, size = payoff_sign(side), 0
             for outcome in entries(counts, choice):
-                mass, upper = counts.times[outcome] / visits, _share_of_most(counts, outcome)
+                mass, upper = counts.times[outcome] / visits, share_of_most(counts, outcome)
                 weight[size], value[size] = mass * upper, sign * counts.most[outcome]
                 weight[size + 1], value[size + 1] = mass * (1 - upper), sign * counts.least[outcome]
                 size += 2
@@ -281,7 +281,7 @@ def bound_rewards(
 
 
 @kernel
-def _share_of_most(counts: Counts, outcome: int) -> float:
+def share_of_most(counts: Counts, outcome: int) -> float:
     """Share a cell's rewards between the least and the most seen, keeping their mean."""
     least, most = counts.least[outcome], counts.most[outcome]
     share = (counts.reward[outcome] - least) / (most - least) if least < most else 1.0
@@ -346,7 +346,7 @@ def robust_value(
         if counts.grid.density and counts.least[outcome] < counts.most[outcome]:
             # Both did occur, so neither passes `unseen`, and more spread only loosens the bound.
             least, most = counts.least[outcome], counts.most[outcome]
-            weight[size] = mass * _share_of_most(counts, outcome)
+            weight[size] = mass * share_of_most(counts, outcome)
             value[size] = min(unseen, reward_weight * most + sets.discount * onward)
             mass, reward, size = mass - weight[size], least, size + 1
         weight[size] = mass

@@ -1,18 +1,17 @@
 """The lower end of a generative run: the returns of a frozen policy, played side by side."""
 
-from gapless.model.prior import PriorKnowledge
 import math
 from collections.abc import Callable, Generator
 
 import numpy as np
 
 from gapless._base.archives import restored
-from gapless._base.arrays import Arrays, Floats, Ints, groups
+from gapless._base.arrays import Arrays, Floats, Ints
 from gapless.certificates.budget import Budget
 from gapless.certificates.certificate import USER, return_range
-from gapless.certificates.counts import Counts
 from gapless.certificates.evidence import Evidence
 from gapless.certificates.means import Bets, Tally, best_bet
+from gapless.learners.generative.survey import Survey
 
 Outcomes = tuple[Ints, Floats]  # the next states and the rewards of some draws
 # Work that yields the choices that it wants drawn, and is sent their outcomes.
@@ -30,24 +29,42 @@ class Audit:
         self.returns = Tally.empty((low, high))
         # The policies frozen so far, and the latest one's bet, steps and best bound.
         self._record = np.zeros(1, [(name, float) for name in ("frozen", "bet", "steps", "lower")])
-        self.state = self._record[0]
+        self._state = self._record[0]
 
-    def episodes_for(self, margin: Floats | float, mean: float, variance: float) -> Floats:
-        """About how many it takes to bound the mean from below within `margin`."""
-        stake = 0.5 - math.log(self._budget.mostly_first(self.state["frozen"]).delta)
-        boldest = 1 / (max(0.0, mean - self.returns.floor) + margin)
-        bet = np.minimum(margin / (variance + margin**2), boldest)
-        return np.asarray(stake / (bet * margin - bet**2 * variance / 2))
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self._state["frozen"])
 
-    def freeze(self, play: Ints, margin: float, variance: float) -> None:
-        self.play[:], self.returns.times[:] = play, 0.0
-        self._record[0] = self.state["frozen"] + 1, best_bet(variance, margin), 0, -np.inf
+    @property
+    def steps(self) -> float:
+        return float(self._state["steps"])
+
+    @property
+    def lower(self) -> float:
+        return float(self._state["lower"])
+
+    def episodes_for(self, margin: Floats | float, seen: Survey) -> Floats:
+        """About how many it takes in all, to bound the mean from below within `margin`."""
+        stake = 0.5 - math.log(self._delta)
+        boldest = 1 / (max(0.0, seen.greedy.value - self.returns.floor) + margin)
+        bet = np.minimum(margin / (seen.variance + margin**2), boldest)
+        return np.asarray(stake / (bet * margin - bet**2 * seen.variance / 2))
+
+    def likely_value(self, seen: Survey) -> float:
+        """The policy's value by all draws, which may flatter it, as far as its returns allow."""
+        mean, variance = self.returns.moments()
+        luck = 1.5 * math.sqrt(variance / self.returns.episodes)
+        return float(np.clip(seen.value_of(self.play), mean - luck, mean + luck))
+
+    def freeze(self, seen: Survey, margin: float) -> None:
+        self.play[:], self.returns.times[:] = seen.candidate.play, 0.0
+        self._record[0] = self._state["frozen"] + 1, best_bet(seen.variance, margin), 0, -np.inf
 
     def episodes(
         self, count: int, rng: np.random.Generator, note: Callable[[Ints, Outcomes], None]
     ) -> Drawing:
         """Play so many, and bound the policy anew. `note` is told of every draw."""
-        nodes, start, state = self._nodes, self._prior.start, self.state
+        nodes, start, state = self._nodes, self._prior.start, self._state
         assert start is not None
         at, going = rng.choice(start.states, count, p=start.probability), np.arange(count)
         waves = []
@@ -69,8 +86,7 @@ class Audit:
             returns[going] = rewards + self._prior.discount * returns[going]
             self._evidence.check_returns(step, returns[going])
         self.returns.add(self._sign * returns)
-        delta = self._budget.mostly_first(state["frozen"]).delta
-        found = self.returns.lower_bound(delta, Bets.around(state["bet"]))
+        found = self.returns.lower_bound(self._delta, Bets.around(state["bet"]))
         state["lower"] = max(state["lower"], found)
 
     def saved(self) -> Arrays:
@@ -79,3 +95,7 @@ class Audit:
     def restore(self, saved: Arrays) -> None:
         for name, array in self.saved().items():
             restored(array, name, saved)
+
+    @property
+    def _delta(self) -> float:
+        return self._budget.mostly_first(self._state["frozen"]).delta

@@ -13,15 +13,18 @@ arrays here have a column for each group, and a last one for that bound.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gapless._base.arrays import Floats, Ints
+from gapless._base.arrays import Floats
 from gapless._base.compiled import entry, kernel
+from gapless.certificates.certificate import USER
 from gapless.certificates.counts import Counts, entries
 from gapless.certificates.occupancy import Bet, ceiling_for, inflated
+from gapless.learners.generative.survey import Survey
 from gapless.model.nodes import acting_layers, node_at
+from gapless.model.space import Start
 
 _RADIUS = 15.0  # about that of a confidence set, times the draws behind it
 _FEWEST_DRAWS = 10  # of a choice in the bet, which needs one in each round
@@ -29,28 +32,19 @@ _PRICE_OF_ROOM = 0.7  # the most of what a slot would lose by being left out
 _EVEN_SHARE = 0.05  # of the draws, in case the counts mislead
 _NOISE_WEIGHT = 0.5  # of the error by which a near tie may fall the wrong way
 _NEAR_MOVE, _NEAR_GROUP = 0.05, 0.12  # of the bound's excess: as good as tied
-_TIES_WEIGHT = 0.5
-_AS_GOOD = 1.01
-_CATCHING_UP = 0.3
+_TIES_WEIGHT = 0.5  # of the same, in the width
+_AS_GOOD = 1.01  # a later plan is kept within this factor, as it has settled further
+_CATCHING_UP = 0.3  # of a step's range, by which a test function may pass its best forecast
 _LAST_STEP = 0.15  # in the logarithm of the draws
 _NEGLIGIBLE_FLOW = 1e-9
 _TINY = 1e-100
 
 
-class Sketch(NamedTuple):
-    """What the draws so far say of the problem, in the payoff of the player who chooses."""
-
+class _Sketch(NamedTuple):
     counts: Counts
-    start: Ints  # int64, its nodes
-    start_chance: Floats
     top: Floats  # [layers], of the value range
-    reward_span: float
-    estimate: Floats  # [nodes], of V*
-    spread: Floats  # [slots], the standard deviation of the reward and the next state's value
+    spread: Floats  # [slots]
     carried: Floats  # [slots, groups], what has been paid beyond the mean of what was tested
-
-    def at_start(self, values: Floats) -> Floats:
-        return self.start_chance @ values[self.start]
 
 
 class Outlook(NamedTuple):
@@ -81,7 +75,20 @@ class _Sheet(NamedTuple):
         nodes, columns, slots = len(bet.tested), bet.tested.shape[1] + 1, len(bet.price)
         widest = int(np.diff(bet.layout.first_slot).max())
         by_node, by_slot, by_action = ((rows, columns) for rows in (nodes, slots, widest))
-        shapes = by_node, by_slot, slots, slots, slots, by_node, columns, len(bet.layout.first_node), by_action, choices, slots, 1
+        shapes = (
+            by_node,
+            by_slot,
+            slots,
+            slots,
+            slots,
+            by_node,
+            columns,
+            len(bet.layout.first_node),
+            by_action,
+            choices,
+            slots,
+            1,
+        )
         return _Sheet._make(map(np.zeros, shapes))
 
 
@@ -92,101 +99,99 @@ class _Plan(NamedTuple):
     trust: float  # in that, against its forecast
 
 
-def sketch(
-    bet: Bet, seen: tuple[Counts, Counts], start: tuple[Ints, Floats], top: Floats, reward_span: float, estimate: Floats
-) -> Sketch:
-    """`seen` are the counts by next state, and by the reward's cell too."""
-    made = Sketch(seen[0], *start, top, reward_span, estimate, np.zeros(len(bet.price)), bet.paid.copy())
-    _describe(bet, seen[1], made)
-    return made
+class Forecast:
+    """Of one bet, by the draws so far."""
 
+    def __init__(self, bet: Bet, seen: Survey) -> None:
+        (low, high), (bottom, top) = seen.prior.ranges(USER)
+        self._bet, self._seen, self._reward_span = bet, seen, high - low
+        ceiling = np.maximum(bet.sign * bottom, bet.sign * top)
+        self._sketch = _Sketch(seen.counts, ceiling, seen.spread, bet.paid.copy())
+        self._sheet = _Sheet.blank(bet, len(seen.counts.visits))
+        _take_off_tested(bet, self._sketch)
 
-def improve(
-    bet: Bet,
-    seen: Sketch,
-    draws: Floats,
-    turns: int,
-    step: float,
-    asked: Floats | None = None,
-    least: Floats | float = 0.0,
-) -> Outlook:
-    """Move the `draws` between the choices, in place. If prices are `asked`, set the bet's too.
+    def improve(
+        self,
+        draws: Floats,
+        turns: int,
+        step: float,
+        asked: Floats | None = None,
+        least: Floats | float = 0.0,
+    ) -> Outlook:
+        """Move the `draws` between the choices, in place. If prices are `asked`, set them too.
 
-    The steps shrink from `step`, which is in the logarithm of the draws, and the best plan that was
-    met is kept. No choice falls below its `least` share of the draws.
-    """
-    plan = _Plan(draws, np.zeros(0) if asked is None else asked, np.zeros(0), 0.0)
-    sheet, total, drawn = _Sheet.blank(bet, len(draws)), draws.sum(), seen.counts.visits > 0
-    highest = seen.reward_span + np.ptp(seen.estimate) + seen.top.max()
-    best: tuple[Outlook, Floats, Floats, Floats] | None = None
-    for size in [*np.geomspace(step, _LAST_STEP, turns), 0.0]:
-        outlook = _work_out(bet, seen, plan, sheet)
-        if best is None or outlook.excess_with_ties <= _AS_GOOD * best[0].excess_with_ties:
-            best = outlook, draws.copy(), plan.asked.copy(), bet.price.copy()
-        wanted = sheet.error[drawn] / (sheet.error.sum() or 1.0) + _EVEN_SHARE / drawn.sum()
-        wanted *= total / wanted.sum()
-        draws[drawn] *= np.exp(size * (wanted - draws[drawn]) / (wanted + draws[drawn]))
-        spare = np.maximum(draws - least * total, 0.0)
-        draws[:] = total * (least + spare * (1 - np.sum(least)) / (spare.sum() or 1.0))
-        if asked is not None:
-            base = np.where(sheet.pull < 0, bet.price, asked)  # which the room may have cut
-            asked[:] = np.minimum(base * np.exp(size / 2 * sheet.pull), highest)
-    assert best is not None
-    outlook, draws[:], plan.asked[:], bet.price[:] = best
-    return outlook
+        The steps shrink from `step`, which is in the logarithm of the draws, and the best plan that
+        was met is kept. No choice falls below its `least` share of the draws.
+        """
+        plan = _Plan(draws, np.zeros(0) if asked is None else asked, np.zeros(0), 0.0)
+        price, total, drawn = self._bet.price, draws.sum(), self._seen.counts.visits > 0
+        highest = self._reward_span + np.ptp(self._seen.greedy.nodes) + self._sketch.top.max()
+        best = (outlook := self._work_out(plan)), draws.copy(), plan.asked.copy(), price.copy()
+        for size in np.geomspace(step, _LAST_STEP, turns):
+            error, pull = self._sheet.error[drawn], self._sheet.pull
+            wanted = error / (error.sum() or 1.0) + _EVEN_SHARE / len(error)
+            wanted *= total / wanted.sum()
+            draws[drawn] *= np.exp(size * (wanted - draws[drawn]) / (wanted + draws[drawn]))
+            spare = np.maximum(draws - least * total, 0.0)
+            draws[:] = total * (least + spare * (1 - np.sum(least)) / (spare.sum() or 1.0))
+            if (
+                asked is not None
+            ):  # a price may have been cut to its room, and then falls from there
+                moved = np.where(pull < 0, price, asked) * np.exp(size / 2 * pull)
+                asked[:] = np.minimum(moved, highest)
+            outlook = self._work_out(plan)
+            if outlook.excess_with_ties <= _AS_GOOD * best[0].excess_with_ties:
+                best = outlook, draws.copy(), plan.asked.copy(), price.copy()
+        outlook, draws[:], plan.asked[:], price[:] = best
+        return outlook
 
+    def to_test(self, draws: Floats, left_out: Floats, share: float) -> Floats:
+        """What a round should add to the tested function, to bring it to a `share` of the final U.
 
-def to_test(bet: Bet, seen: Sketch, draws: Floats, left_out: Floats, share: float) -> Floats:
-    """What a round should add to the tested function, to bring it to a `share` of the final U.
+        A forecast that has risen far is caught up with slowly, as the best outcome of a test
+        function inflates every slot, even those that cannot lead there.
+        """
+        bet = self._bet
+        _induct(bet, self._sketch, _Plan(draws, np.zeros(0), left_out, share**2), self._sheet)
+        values, sizes = self._sheet.value[:, :-1], np.diff(bet.layout.first_node)
+        first = bet.layout.first_node[:-1][sizes > 0]
+        best, worst = np.maximum.reduceat(values, first), np.minimum.reduceat(values, first)
+        most = (best + _CATCHING_UP * (best - worst + self._reward_span)).repeat(
+            sizes[sizes > 0], 0
+        )
+        return np.minimum(share * values - bet.tested, (share - bet.share[0]) * most)
 
-    A forecast that has risen far is caught up with slowly. The best outcome of a test function
-    inflates every slot, even those that cannot lead there.
-    """
-    sheet, layers = _Sheet.blank(bet, len(draws)), bet.layout.first_node
-    _induct(bet, seen, _Plan(draws, np.zeros(0), left_out, share**2), sheet)
-    values, filled = sheet.value[:, :-1], np.flatnonzero(np.diff(layers))
-    best, worst = (end.reduceat(values, layers[filled]) for end in (np.maximum, np.minimum))
-    most = np.repeat(best + _CATCHING_UP * (best - worst + seen.reward_span), np.diff(layers)[filled], 0)
-    return np.minimum(share * values - bet.tested, (share - bet.share[0]) * most)
-
-
-def _work_out(bet: Bet, seen: Sketch, plan: _Plan, sheet: _Sheet) -> Outlook:
-    _induct(bet, seen, plan, sheet)
-    bounds, estimate = seen.at_start(sheet.value[:, :-1]), float(seen.at_start(seen.estimate))
-    excess = max(0.0, bounds.max() - estimate)
-    scale = max(excess, np.ptp(bounds), 1e-9 * abs(estimate), _TINY)
-    weight = np.exp((bounds - bounds.max()) / (_NEAR_GROUP * scale))
-    for part in sheet.flow, sheet.error, sheet.ties:
-        part[:] = 0.0
-    sheet.flow[seen.start, :-1] = np.outer(seen.start_chance, weight / weight.sum())
-    _follow(bet, seen, plan, sheet, scale)
-    return Outlook(excess, float(sheet.ties[0]))
+    def _work_out(self, plan: _Plan) -> Outlook:
+        seen, sheet, start = self._seen, self._sheet, cast(Start, self._seen.prior.start)
+        _induct(self._bet, self._sketch, plan, sheet)
+        bounds = seen.at_start(sheet.value[:, :-1])
+        excess = max(0.0, bounds.max() - seen.greedy.value)
+        scale = max(excess, np.ptp(bounds), 1e-9 * abs(seen.greedy.value), _TINY)
+        weight = np.exp((bounds - bounds.max()) / (_NEAR_GROUP * scale))
+        for part in sheet.flow, sheet.error, sheet.ties:
+            part[:] = 0.0
+        sheet.flow[seen.start_nodes, :-1] = np.outer(start.probability, weight / weight.sum())
+        _follow(self._bet, self._sketch, plan, sheet, scale)
+        return Outlook(excess, float(sheet.ties[0]))
 
 
 @entry
-def _describe(bet: Bet, cells: Counts, seen: Sketch) -> None:
-    layout, estimate = bet.layout, seen.estimate
-    for step in range(acting_layers(layout)):
+def _take_off_tested(bet: Bet, seen: _Sketch) -> None:
+    layout, counts = bet.layout, seen.counts
+    for step in range(acting_layers(layout) if bet.share[0] else 0):
         for node in range(layout.first_node[step], layout.first_node[step + 1]):
             for slot in range(layout.first_slot[node], layout.first_slot[node + 1]):
                 choice = layout.first_choice[node] + slot - layout.first_slot[node]
-                mean = square = 0.0
-                for outcome in entries(cells, choice):
-                    after = node_at(layout, step + 1, cells.next_state[outcome])
-                    mass = cells.times[outcome] / cells.visits[choice]
-                    reward = bet.sign * cells.reward[outcome]
-                    gain = reward + bet.discount * estimate[after] - estimate[node]
-                    mean, square = mean + mass * gain, square + mass * gain * gain
-                    if cells.grid.density:
-                        square += mass * (cells.most[outcome] - cells.least[outcome]) ** 2 / 12
-                    for g in range(bet.tested.shape[1]):
-                        tested = bet.share[0] * reward + bet.discount * bet.tested[after, g]
-                        seen.carried[slot, g] -= mass * tested
-                seen.spread[slot] = math.sqrt(max(0.0, square - mean * mean))
+                for outcome in entries(counts, choice):
+                    after = bet.tested[node_at(layout, step + 1, counts.next_state[outcome])]
+                    mass = counts.times[outcome] / counts.visits[choice]
+                    reward = bet.share[0] * bet.sign * counts.reward[outcome]
+                    for g in range(len(after)):
+                        seen.carried[slot, g] -= mass * (reward + bet.discount * after[g])
 
 
 @entry
-def _induct(bet: Bet, seen: Sketch, plan: _Plan, sheet: _Sheet) -> None:
+def _induct(bet: Bet, seen: _Sketch, plan: _Plan, sheet: _Sheet) -> None:
     layout, counts, value = bet.layout, seen.counts, sheet.value
     alone = value.shape[1] - 1
     for step in range(acting_layers(layout) - 1, -1, -1):
@@ -219,7 +224,7 @@ def _induct(bet: Bet, seen: Sketch, plan: _Plan, sheet: _Sheet) -> None:
 
 
 @kernel
-def _add_bonus(seen: Sketch, sheet: _Sheet, slot: int, visits: float, best: float) -> None:
+def _add_bonus(seen: _Sketch, sheet: _Sheet, slot: int, visits: float, best: float) -> None:
     """Turn a slot's mean into about its bound from counts alone. No outcome passes `best`."""
     worth, variance, radius = sheet.worth[slot], seen.spread[slot] ** 2, _RADIUS / max(1.0, visits)
     scale = max(best - worth[-1], math.sqrt(variance / (2 * radius)), _TINY)
@@ -230,7 +235,7 @@ def _add_bonus(seen: Sketch, sheet: _Sheet, slot: int, visits: float, best: floa
 @kernel
 def _add_price(
     bet: Bet,
-    seen: Sketch,
+    seen: _Sketch,
     plan: _Plan,
     sheet: _Sheet,
     slot: int,
@@ -260,7 +265,7 @@ def _add_price(
 
 
 @entry
-def _follow(bet: Bet, seen: Sketch, plan: _Plan, sheet: _Sheet, scale: float) -> None:
+def _follow(bet: Bet, seen: _Sketch, plan: _Plan, sheet: _Sheet, scale: float) -> None:
     layout, counts = bet.layout, seen.counts
     tie = _NEAR_MOVE * scale / math.sqrt(acting_layers(layout))
     for step in range(acting_layers(layout)):
@@ -283,12 +288,12 @@ def _follow(bet: Bet, seen: Sketch, plan: _Plan, sheet: _Sheet, scale: float) ->
                     mass = (1 - unseen) * counts.times[outcome] / visits
                     for column in range(len(through)):
                         after[column] += mass * through[column]
-        sheet.leak[-1] *= sheet.best_alone[step] < seen.top[step]
+        sheet.leak[-1] *= sheet.best_alone[step] < seen.top[step]  # or else the ceiling binds
         _leak_to_best(sheet, layout.first_node[step + 1], layout.first_node[step + 2], scale)
 
 
 @kernel
-def _weigh_moves(bet: Bet, seen: Sketch, sheet: _Sheet, node: int, tie: float) -> None:
+def _weigh_moves(bet: Bet, seen: _Sketch, sheet: _Sheet, node: int, tie: float) -> None:
     """A move is followed by about the chance that it will turn out to be the best."""
     first, chance = bet.layout.first_slot[node], sheet.chance
     actions = bet.layout.first_slot[node + 1] - first
@@ -305,7 +310,7 @@ def _weigh_moves(bet: Bet, seen: Sketch, sheet: _Sheet, node: int, tie: float) -
 
 
 @kernel
-def _charge(bet: Bet, seen: Sketch, sheet: _Sheet, node: int, rank: int, draws: float) -> float:
+def _charge(bet: Bet, seen: _Sketch, sheet: _Sheet, node: int, rank: int, draws: float) -> float:
     """Turn a move's chances into its flows, and note what they cost. Returns their sum."""
     slot, choice = bet.layout.first_slot[node] + rank, bet.layout.first_choice[node] + rank
     through, visits = sheet.chance[rank], max(1.0, seen.counts.visits[choice] + draws)
@@ -325,9 +330,9 @@ def _charge(bet: Bet, seen: Sketch, sheet: _Sheet, node: int, rank: int, draws: 
     else:  # play goes on in the last column, and a higher price may be tried
         through[:] = 0.0
         through[-1], sheet.pull[slot] = flow, 0.5
-    # A bonus falls by a power of the draws between ½ and 1, and only the planned ones are free.
+    # A bonus falls by a power of the draws between ½ and 1, once there are enough to move it.
     bonus = 0.7 * through[-1] * sheet.bonus[slot] * min(1.0, visits / (2 * _RADIUS))
-    sheet.error[choice] += (bonus + _NOISE_WEIGHT * noise) * draws / visits
+    sheet.error[choice] += (bonus + _NOISE_WEIGHT * noise) * draws / visits  # the planned share
     return flow
 
 

@@ -1,0 +1,230 @@
+"""`learn --generative`: its certificates, its order of play, resuming, and what it refuses."""
+
+import os
+
+import numpy as np
+import pytest
+
+import gapless
+from gapless.certificates.occupancy import Bet
+from gapless.learners.generative.search import Search
+from gapless.runs.request import Request
+from gapless.runs.runner import Job
+from gapless.runs.truth import GroundTruth
+from gapless.simulation.draws import TableDraws
+from gapless.simulation.resources import Resources
+from tests.varied import generative_is_wrong, two_coins, varied_problem
+
+
+class Walk:
+    start, horizon, states, reward_range = 0, 4, range(4), (0, 2)
+
+    def actions(self, state):
+        return (0, 1) if state < 3 else ()
+
+    def sample(self, state, action, rng):
+        return state + int(rng.random() < 0.3 + 0.3 * action), action + rng.random()
+
+
+class KnownWalk(Walk):
+    def outcomes(self, state, action):
+        moves = 0.3 + 0.3 * action
+        return [(moves, state + 1, action + 0.5), (1 - moves, state, action + 0.5)]
+
+
+def learn(source, width=1.0, **options):
+    problem = source if isinstance(source, gapless.Problem) else gapless.load(source)
+    return gapless.learn(problem, until_width=width, generative=True, **options)
+
+
+def figures(run):
+    return run.steps, run.certificate, run.curve.rows(), run.policy.play.tolist()
+
+
+def test_it_closes_in_far_fewer_steps_than_episodes_do():
+    problem = gapless.load("riverswim")
+    drawn, played = learn(problem, 0.4), gapless.learn(problem, until_width=0.4)
+    proved = drawn.certificate
+    assert proved.width <= 0.4
+    assert proved.lower <= drawn.policy_value <= drawn.optimal_value <= proved.upper
+    assert drawn.steps < played.steps / 3
+
+
+def test_varied_problems_are_covered():
+    assert not any(generative_is_wrong(varied_problem(seed), seed) for seed in range(15))
+
+
+def test_a_bound_without_its_price_is_seen_to_miss(monkeypatch):
+    def misses():
+        return sum(generative_is_wrong(two_coins(seed), seed, 0.9) for seed in range(12))
+
+    assert misses() <= 2
+    values = Bet.values
+    monkeypatch.setattr(Bet, "values", lambda bet, *rest: values(bet, *rest) - 4 * bet.price.max())
+    assert misses() >= 6
+
+
+def test_tables_are_drawn_from_by_their_chances():
+    table = varied_problem(2).table
+    choices = np.arange(len(table.mean_reward)).repeat(20_000)
+    after, rewards = TableDraws(table, 0).some_of(choices, 0)
+    for choice, (first, end) in enumerate(
+        zip(table.first_outcome, table.first_outcome[1:], strict=False)
+    ):
+        for outcome in range(first, end):
+            hits = (after == table.next_state[outcome]) & (rewards == table.reward[outcome])
+            assert hits[choices == choice].mean() == pytest.approx(
+                table.probability[outcome], abs=0.015
+            )
+
+
+def test_prices_and_test_functions_come_before_the_draws_that_are_bet_on(monkeypatch):
+    """Other luck from some draw on changes nothing that the bet on that draw was made with."""
+    pay, some_of = Bet.pay, TableDraws.some_of
+
+    def bets(changed_from):
+        made, steps = [], [0]
+
+        def drawn(draws, choices, first):
+            steps[0] = first + len(choices)
+            return some_of(draws, choices, first + (first >= changed_from) * 10**9)
+
+        def paid(bet, test, fresh):
+            made.append((steps[0], bet.price.copy(), bet.group, test.onward, test.draws, fresh))
+            pay(bet, test, fresh)
+
+        monkeypatch.setattr(TableDraws, "some_of", drawn)
+        monkeypatch.setattr(Bet, "pay", paid)
+        learn("riverswim")
+        return made
+
+    usual = bets(np.inf)
+    for (began, price, *_), (ended, later, *_, fresh) in zip(usual, usual[1:], strict=False):
+        assert later == pytest.approx(price * later.max() / price.max())
+        assert fresh.visits.sum() <= ended - began
+    assert usual[0][-1].visits.sum() < 0.6 * usual[0][0]  # the pilot's are not among them
+    other = bets(usual[4][0])
+    for fixed, same in zip(usual[5][1:-1], other[5][1:-1], strict=True):
+        assert np.array_equal(fixed, same)
+    assert not np.array_equal(usual[5][-1].times, other[5][-1].times)
+
+
+def test_only_the_first_draws_of_an_audit_are_bet_on(monkeypatch):
+    first_draws, surplus = Search._first_draws, []
+
+    def watched(search, times, episodes):
+        before = search.steps
+        counts = yield from first_draws(search, times, episodes + 50 * bool(episodes))
+        assert np.array_equal(counts.visits, times)
+        surplus.append(search.steps - before - times.sum())
+        return counts
+
+    monkeypatch.setattr(Search, "_first_draws", watched)
+    learn("riverswim")
+    assert max(surplus) > 100
+
+
+def test_rules_that_sample_are_certified_and_say_what_was_tested():
+    proved = learn(Walk()).certificate
+    assert proved.lower <= gapless.solve(gapless.load(KnownWalk())).value <= proved.upper
+    assert proved.width <= 1
+    assert "Tested: `sample` remembers nothing of earlier draws." in proved.assumptions
+
+
+@pytest.mark.parametrize("rules", [Walk, KnownWalk])
+def test_it_resumes_exactly_from_any_moment(rules):
+    truth = GroundTruth(gapless.load(rules()))
+    job = Job(truth, Request(until_width=1.0, generative=True))
+    states = []
+    with job.runner(Resources(), None) as runner:
+        while not runner.finished:
+            runner.advance()
+            states.append(job.state(runner))
+        whole = figures(runner.result())
+    for state in [*states[:: len(states) // 4], states[-1]]:
+        with job.runner(Resources(), state) as runner:
+            while not runner.finished:
+                runner.advance()
+            assert figures(runner.result()) == whole
+
+
+def test_workers_change_nothing():
+    assert figures(learn(Walk(), workers=2)) == figures(learn(Walk()))
+
+
+def test_a_cap_is_kept_and_still_gives_both_ends():
+    run = learn("riverswim", 0.01, steps=20_000)
+    assert run.steps <= 20_000
+    assert run.certificate.lower <= run.optimal_value <= run.certificate.upper
+    assert run.certificate.width < 1.2
+    assert "reached its cap" in run.notes[-1]
+
+
+def test_states_that_play_cannot_reach_cost_little():
+    class Far(Walk):
+        states = range(5_000)
+
+        def actions(self, state):
+            return 0, 1
+
+        def sample(self, state, action, rng):
+            return min(4_999, state + action), rng.random()
+
+    assert learn(Far()).steps < 5_000
+
+
+@pytest.mark.parametrize("wears_after", [0, 700])
+def test_rules_with_a_memory_are_refused(wears_after):
+    class Worn(Walk):
+        calls = 0
+
+        def sample(self, state, action, rng):
+            self.calls += 1
+            after, reward = super().sample(state, action, rng)
+            return after, reward * (1 - (self.calls > wears_after) * (self.calls % 7) / 10)
+
+    with pytest.raises(gapless.GaplessError, match=r"remembers|hide part"):
+        learn(Worn(), 0.7)
+
+
+def test_chance_that_no_seed_sets_is_taken_as_declared():
+    class Unseeded(Walk):
+        def sample(self, state, action, rng):
+            return super().sample(state, action, np.random.default_rng(list(os.urandom(8))))
+
+    assert learn(Unseeded(), 3).certificate.assumptions[-1].startswith("Declared: `sample`")
+
+
+@pytest.mark.parametrize(
+    ("declared", "options", "message"),
+    [
+        ({"reward_range": (0, 1)}, {}, "outside the reward range"),
+        ({"value_range": (0, 3)}, {}, "outside the value range"),
+        ({}, {"fixed_rewards": True}, "two different rewards"),
+        ({}, {"deterministic": True, "fixed_rewards": False}, "two outcomes"),
+    ],
+)
+def test_false_declarations_are_refused(declared, options, message):
+    with pytest.raises(gapless.ProblemError, match=message):
+        learn(gapless.load(type("Wrong", (Walk,), declared)(), **options), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["riverswim"], "Give --until-width"),
+        (["riverswim", "--until-width", 1, "--episodes", 9], "Leave out --episodes"),
+        (["riverswim", "--until-width", 1, "--discount", 0.9], "needs a horizon"),
+        (["random-game", "--until-width", 1], "only one player chooses"),
+        (["continuous-linear-mdp", "--until-width", 1], "can be set to any state"),
+    ],
+)
+def test_what_it_cannot_take_is_named(command, arguments, message):
+    assert message in command.refusal("learn", *arguments, "--generative")
+
+
+def test_the_command_saves_a_policy_and_a_report(command, tmp_path):
+    text = command.text("learn", "riverswim", "--generative", "--until-width", 2, "--out", tmp_path)
+    assert "draws from any state" in text
+    assert "Bracket" in (tmp_path / "report.html").read_text()
+    assert gapless.evaluate(gapless.load("riverswim"), tmp_path / "policy.csv").value > 3
