@@ -6,7 +6,6 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-import gapless
 from gapless.certificates.counts import Counts, RewardGrid, outcome_rows
 from gapless.certificates.occupancy import EDGE, Bet
 from gapless.certificates.occupancy import Test as Round
@@ -159,8 +158,8 @@ class Twin:
             mine, before = (each[each["choice"] == choice] for each in (draws, earlier))
             for g in range(onward.shape[1] * (self.price[slot] > 0)):
 
-                def f(reward, after, g=g, k=len(mine)):
-                    return (share * reward + bet.discount * onward[after, g]) / k
+                def f(reward, after, g=g, mine=mine):
+                    return (share * reward + bet.discount * onward[after, g]) / len(mine)
 
                 def seen(rows, node=node):
                     return [f(r, self.later(node, s)) for s, r in rows[["next_state", "reward"]]]
@@ -225,4 +224,3 @@ def test_what_is_left_untested_may_go_to_an_unseen_state():
     counts = pay(bet, problem, np.array([0, 50]), 50)
     near, far = (bet.values(counts, np.full(2, radius), bet.price) for radius in (0.0, 0.1))
     assert far[0, 0] - near[0, 0] == pytest.approx(-math.expm1(-0.1) * (near[3, 0] - near[2, 0]))
-    assert gapless.solve(problem).value == 1

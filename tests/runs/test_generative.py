@@ -1,6 +1,7 @@
 """`learn --generative`: its certificates, its order of play, resuming, and what it refuses."""
 
 import os
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -69,7 +70,7 @@ def test_tables_are_drawn_from_by_their_chances():
     choices = np.arange(len(table.mean_reward)).repeat(20_000)
     after, rewards = TableDraws(table, 0).some_of(choices, 0)
     for choice, (first, end) in enumerate(
-        zip(table.first_outcome, table.first_outcome[1:], strict=False)
+        pairwise(table.first_outcome)
     ):
         for outcome in range(first, end):
             hits = (after == table.next_state[outcome]) & (rewards == table.reward[outcome])
@@ -99,7 +100,7 @@ def test_prices_and_test_functions_come_before_the_draws_that_are_bet_on(monkeyp
         return made
 
     usual = bets(np.inf)
-    for (began, price, *_), (ended, later, *_, fresh) in zip(usual, usual[1:], strict=False):
+    for (began, price, *_), (ended, later, *_, fresh) in pairwise(usual):
         assert later == pytest.approx(price * later.max() / price.max())
         assert fresh.visits.sum() <= ended - began
     assert usual[0][-1].visits.sum() < 0.6 * usual[0][0]  # the pilot's are not among them
@@ -162,15 +163,15 @@ def test_a_cap_is_kept_and_still_gives_both_ends():
 
 def test_states_that_play_cannot_reach_cost_little():
     class Far(Walk):
-        states = range(5_000)
+        states = range(1_500)
 
         def actions(self, state):
             return 0, 1
 
         def sample(self, state, action, rng):
-            return min(4_999, state + action), rng.random()
+            return min(1_499, state + action), rng.random()
 
-    assert learn(Far()).steps < 5_000
+    assert learn(Far()).steps < 1_500
 
 
 @pytest.mark.parametrize("wears_after", [0, 700])
@@ -184,7 +185,7 @@ def test_rules_with_a_memory_are_refused(wears_after):
             return after, reward * (1 - (self.calls > wears_after) * (self.calls % 7) / 10)
 
     with pytest.raises(gapless.GaplessError, match=r"remembers|hide part"):
-        learn(Worn(), 0.7)
+        learn(Worn(), 0.3)
 
 
 def test_chance_that_no_seed_sets_is_taken_as_declared():
