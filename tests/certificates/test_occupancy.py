@@ -58,14 +58,15 @@ class TestOneCoin:
     PRICE, TOSSES = 0.05, 4 * 2 ** np.r_[0, np.arange(9)]
 
     @pytest.fixture(scope="class")
-    def looks(self):
+    @classmethod
+    def looks(cls):
         problem, rng, found = coins(horizon=10), np.random.default_rng(0), []
         for _ in range(150):
-            bet, heads = bet_on(problem, self.PRICE * 64 / 4), rng.binomial(self.TOSSES, 0.5)
-            for look, tosses in enumerate(self.TOSSES):
+            bet, heads = bet_on(problem, cls.PRICE * 64 / 4), rng.binomial(cls.TOSSES, 0.5)
+            for look, tosses in enumerate(cls.TOSSES):
                 bet.dilute(0.5 if look else 1.0)
                 counts = pay(bet, problem, heads[look], tosses)
-                raw = 10 * heads[: look + 1].sum() / self.TOSSES[: look + 1].sum()
+                raw = 10 * heads[: look + 1].sum() / cls.TOSSES[: look + 1].sum()
                 found.append((values(bet, counts)[0, 0], bet.price.sum(), raw))
         return np.reshape(found, (150, -1, 3)).transpose(2, 0, 1)
 

@@ -69,9 +69,7 @@ def test_tables_are_drawn_from_by_their_chances():
     table = varied_problem(2).table
     choices = np.arange(len(table.mean_reward)).repeat(20_000)
     after, rewards = TableDraws(table, 0).some_of(choices, 0)
-    for choice, (first, end) in enumerate(
-        pairwise(table.first_outcome)
-    ):
+    for choice, (first, end) in enumerate(pairwise(table.first_outcome)):
         for outcome in range(first, end):
             hits = (after == table.next_state[outcome]) & (rewards == table.reward[outcome])
             assert hits[choices == choice].mean() == pytest.approx(
