@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import math
 import queue
 import sys
@@ -52,6 +53,15 @@ def import_extra(module: str, extra: str) -> Any:
         raise SettingError(
             f"This needs the {extra} extra ({error}). In a clone: pip install '.[{extra}]'"
         ) from error
+
+
+def require_two_arguments(function: Callable[..., Any], title: str, which: str) -> None:
+    try:
+        inspect.signature(function).bind(0, 0)
+    except ValueError:  # it has no signature to read
+        return
+    except TypeError:
+        raise SettingError(f"{title} must take two arguments: {which}.") from None
 
 
 def describe_failure(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """Finds what a policy would have done on each row of a log whose states are not listed."""
 
-import inspect
 from collections.abc import Hashable, Sequence
 from contextlib import closing
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 from gapless._base.arrays import Floats, Ints, items
 from gapless._base.errors import SettingError, unknown
 from gapless._base.streams import Purpose, generator
-from gapless._base.user_code import Watchdog
+from gapless._base.user_code import Watchdog, require_two_arguments
 from gapless.certificates.weighting import Play
 from gapless.logs.columns import other_columns
 from gapless.logs.contexts import ContextLog
@@ -94,7 +93,7 @@ def from_function(
     The episodes come in a random order. A function that draws from the same seed as the logged
     behaviour did would otherwise repeat its actions.
     """
-    _check_arguments(policy, role)
+    require_two_arguments(policy, role, "the step, and a tuple of the state's values")
     order = generator(seed, Purpose.SHUFFLE, 1).permutation(len(log.starts))
     rows, ranks = (
         items(np.r_[log.starts, len(log.step)], order),
@@ -120,17 +119,6 @@ def from_function(
         for block in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
             watchdog.run(partial(ask, block))
     return _of_entries(log, len(actions), *map(np.asarray, entries))
-
-
-def _check_arguments(policy: Function, role: str) -> None:
-    try:
-        inspect.signature(policy).bind(0, ())
-    except ValueError:  # it has no signature to read
-        return
-    except TypeError:
-        raise SettingError(
-            f"{role} must take two arguments: the step, and a tuple of the state's values."
-        ) from None
 
 
 def _of_entries(log: ContextLog, actions: int, row: Ints, action: Ints, chance: Floats) -> Play:

@@ -7,7 +7,6 @@ file. A function stays one, and an object with `predict` becomes one.
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapless._base.errors import ProblemError, SettingError, unknown
-from gapless._base.user_code import imported
+from gapless._base.user_code import imported, require_two_arguments
 from gapless.learners.linear.policies import Mixture
 from gapless.model.models import Listed
 from gapless.model.networks import Predictor
@@ -52,10 +51,7 @@ def resolve_policy(
     if callable(getattr(given, "predict", None)):
         return Predictor(given)
     if inspect.isfunction(given) and len(inspect.signature(given).parameters) == 1:
-        with suppress(TypeError):  # unless it takes *arguments
-            inspect.signature(given).bind(0, 0)
-            return given
-        raise SettingError(f"The {noun} {given.__name__} must take two arguments: (step, state).")
+        require_two_arguments(given, f"The {noun} {given.__name__}", "(step, state)")
     if isinstance(given, Policy | Mixture) or callable(given):
         return given
     if isinstance(given, Mapping) and not {"state", "action"} <= given.keys():
