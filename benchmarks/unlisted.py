@@ -1,46 +1,24 @@
 """The linear learners where states have no list: Box tasks, a large d, and Connect Four.
 
-    python benchmarks/unlisted.py [calibrated|held-out|growth|wide|connect-four ...]
+    python benchmarks/unlisted.py [calibrated|held-out|others|growth|wide|connect-four ...]
 
-The defaults were calibrated on MountainCar and CartPole alone, with seeds 100 to 105. Times are CPU
-seconds, so set OPENBLAS_NUM_THREADS=1.
+The defaults were calibrated on `control_tasks.CALIBRATED` alone, with seeds 100 to 105. Times are
+CPU seconds, so set OPENBLAS_NUM_THREADS=1.
 """
 
+import importlib.util
 import resource
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
-import gymnasium
 import numpy as np
-from gymnasium.wrappers import DiscretizeAction, TimeLimit
+from control_tasks import CALIBRATED, HELD_OUT
 from peers.fitted_q import fitted_q
 
 import gapless
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
-POLE_LIMITS = [-2.4, -3, -0.21, -3.5], [2.4, 3, 0.21, 3.5]  # set by hand, for the peer alone
-
-
-class Puddles(gymnasium.Env):
-    """Walk to the top right corner of a square. A move costs 1, and up to 5 in the puddle."""
-
-    observation_space = gymnasium.spaces.Box(0, 1, (2,), np.float64)
-    action_space = gymnasium.spaces.Discrete(4)
-    MOVES = 0.05 * np.array([(-1, 0), (0, -1), (1, 0), (0, 1)])
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place = self.np_random.uniform(0, 0.2, 2)
-        return self.place, {}
-
-    def step(self, action):
-        self.place = (self.place + self.MOVES[action] + self.np_random.normal(0, 0.01, 2)).clip(
-            0, 1
-        )
-        depth = max(0.0, 1 - np.hypot(*(self.place - 0.5)) / 0.3)
-        return self.place, -1 - 4 * depth, bool(self.place.min() > 0.9), False, {}
 
 
 def timed(function, *arguments, **keywords):
@@ -48,34 +26,43 @@ def timed(function, *arguments, **keywords):
     return function(*arguments, **keywords), time.process_time() - began
 
 
-def beside_the_peer(name, make, rewards, seeds, limits=None):
-    problem, rows = gapless.load(make(), reward_range=rewards), []
+def beside_the_peer(name, task, seeds):
+    problem, rows = gapless.load(task.make(), reward_range=task.rewards), []
     gapless.learn(problem, "lsvi-ucb++", episodes=1)
     for seed in range(seeds):
         run, ours = timed(gapless.learn, problem, "lsvi-ucb++", episodes=100, seed=seed)
-        returns, theirs = timed(fitted_q, make(), rewards, 100, seed, limits)
+        returns, theirs = timed(fitted_q, task.make(), task.rewards, 100, seed, task.limits)
         rows.append((run.recent_return, ours, np.mean(returns[-30:]), theirs))
     for who, (paid, took) in zip(
         ("lsvi-ucb++", "peer"), np.split(np.array(rows).T, 2), strict=True
     ):
-        figures = f"{np.median(paid):.0f} ({paid.min():.0f} to {paid.max():.0f})"
-        print(f"  {name:<13}{who:<12}{figures:<26}{took.mean():.2f} s", flush=True)
+        figures = f"{np.median(paid):.1f} ({paid.min():.1f} to {paid.max():.1f})"
+        print(f"  {name:<13}{who:<12}{figures:<32}{took.mean():.2f} s", flush=True)
 
 
 def calibrated():
-    print("Mean return of the last 30 of 100 episodes: the median of 10 seeds, and the mean time")
-    beside_the_peer("MountainCar", partial(gymnasium.make, "MountainCar-v0"), (-1, 0), 10)
-    beside_the_peer("CartPole", partial(gymnasium.make, "CartPole-v1"), (0, 1), 10, POLE_LIMITS)
+    print("Mean return of the last 30 of 100 episodes: the median over seeds, and the mean time")
+    for name, task in CALIBRATED.items():
+        beside_the_peer(name, task, 10 if name in ("MountainCar", "CartPole") else 3)
 
 
 def held_out():
-    print("The same for 3 seeds, on tasks that played no part in calibration")
-    beside_the_peer("Puddles", lambda: TimeLimit(Puddles(), 100), (-5, 0), 3)
-    pendulum = partial(gymnasium.make, "Pendulum-v1")
-    beside_the_peer("Pendulum", lambda: DiscretizeAction(pendulum(), 3), (-17, 0), 3)
-    beside_the_peer("Acrobot", partial(gymnasium.make, "Acrobot-v1"), (-1, 0), 3)
-    car = partial(gymnasium.make, "MountainCarContinuous-v0", max_episode_steps=300)
-    beside_the_peer("Car, forces", lambda: DiscretizeAction(car(), 3), (-0.1, 100), 3)
+    print("The same, on tasks that played no part in calibration")
+    for name, task in HELD_OUT.items():
+        if name == "LunarLander" and not importlib.util.find_spec("Box2D"):
+            print("  LunarLander is left out, as Box2D is not installed")
+        else:
+            beside_the_peer(name, task, 5)
+
+
+def others():
+    print("The median return of the other learners, over 3 seeds")
+    for name in ("MountainCar", "CartPole", "Car, forces"):
+        problem = gapless.load(CALIBRATED[name].make(), reward_range=CALIBRATED[name].rewards)
+        for algorithm in ("lsvi-ucb", "lsvi-phe", "rlsvi"):
+            runs = [gapless.learn(problem, algorithm, episodes=100, seed=seed) for seed in range(3)]
+            paid = np.median([run.recent_return for run in runs])
+            print(f"  {name:<13}{algorithm:<12}{paid:.0f}", flush=True)
 
 
 def growth():
@@ -128,7 +115,7 @@ def connect_four():
 
 
 if __name__ == "__main__":
-    parts = calibrated, held_out, growth, wide, connect_four
+    parts = calibrated, held_out, others, growth, wide, connect_four
     named = {part.__name__.replace("_", "-"): part for part in parts}
     for name in sys.argv[1:] or named:
         named[name]()

@@ -70,6 +70,8 @@ class LsviSettings(FeatureSettings, RegressionSettings):
     plan_discount: float | None = Field(None, gt=0, le=1, description="1 plans for each step")
     sweeps: int | None = Field(None, ge=1, le=10**6, description="of a plan under a discount")
     random_moves: float | None = Field(None, ge=0, le=1, description="their share, in learning")
+    random_episodes: int | None = Field(None, ge=0, description="after these, random moves fade")
+    adaptive: bool | None = Field(None, description="scale exploration by the rewards seen")
 
 
 class FeatureLearner(Learner):

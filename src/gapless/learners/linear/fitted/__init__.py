@@ -2,4 +2,5 @@
 
 `reading` turns a state into numbers, and `coders` turns those into features. `sweeps` fits a plan
 to all moves so far, `fits` holds it and plays by it, and `learners` decides when to plan again.
+`payoffs` scales their exploration.
 """

@@ -59,6 +59,7 @@ class Fit:
     coder: Coder | None  # None where a function gives the features
     tables: dict[int, Table]  # by player
     is_drawn: bool  # it explores by random weights, and not by a bonus
+    centres: Singles  # [layers, sides], what the regressions are shrunk towards
     _known_rows: dict[Hashable, Ints | slice] = field(default_factory=dict, init=False)
 
     def values(self, step: int, point: Point, side: int) -> Singles:
@@ -72,7 +73,8 @@ class Fit:
         else:
             code, rows = self.coder(point.numbers), self._rows(point)
             means, spread = table.weights[layer, side, rows].dot(code), table.spread[rows] @ code
-        return means + offset(spread, side, self.is_drawn)
+        means += offset(spread, side, self.is_drawn)
+        return means + centre if (centre := self.centres[layer, side]) else means
 
     @property
     def sides(self) -> int:
@@ -90,7 +92,7 @@ class Fit:
             player: Table(actions, weights.mean(axis=1, keepdims=True), 0 * spread[:, :1])
             for player, (actions, weights, spread) in self.tables.items()
         }
-        return Fit(self.coder, tables, self.is_drawn)
+        return Fit(self.coder, tables, self.is_drawn, self.centres.mean(axis=1, keepdims=True))
 
     def _rows(self, point: Point) -> Ints | slice:
         asked = point.player, *point.actions
@@ -104,7 +106,8 @@ class Fit:
         return rows
 
     def arrays(self, prefix: str) -> Arrays:
-        parts = {"is_drawn": np.array(self.is_drawn), **(self.coder.arrays() if self.coder else {})}
+        parts = {"is_drawn": np.array(self.is_drawn), "centres": self.centres}
+        parts |= self.coder.arrays() if self.coder else {}
         for player, (actions, weights, spread) in self.tables.items():
             parts[f"actions{player:+}"] = np.array(actions, np.str_)
             parts[f"weights{player:+}"], parts[f"spread{player:+}"] = weights, spread
@@ -117,15 +120,16 @@ class Fit:
         parts = {key.removeprefix(start): saved[key] for key in saved if key.startswith(start)}
         coder = Coder.restored(parts) if "coder" in parts else None
         size, tables = coder.size if coder else length, {}
+        centres = shaped(parts["centres"], np.float32, None, None)
         for player in (MAX, MIN) if f"weights{MIN:+}" in parts else (MAX,):
             actions = parts[f"actions{player:+}"].tolist()
             shape = len(actions) + 1, size
-            weights = shaped(parts[f"weights{player:+}"], np.float32, None, None, *shape)
+            weights = shaped(parts[f"weights{player:+}"], np.float32, *centres.shape, *shape)
             spread = shaped(parts[f"spread{player:+}"], np.float32, shape[0], None, size)
             if not (weights.size and spread.size) or (coder and len(coder.origin) != length):
                 raise ValueError("the parts do not fit together")
             tables[player] = Table(actions, weights, spread)
-        return Fit(coder, tables, bool(parts["is_drawn"]))
+        return Fit(coder, tables, bool(parts["is_drawn"]), centres)
 
 
 class Domain(NamedTuple):

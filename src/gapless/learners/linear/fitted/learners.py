@@ -1,9 +1,9 @@
 """The linear algorithms as they run on a simulator with no list of states.
 
 They keep the papers' regression, bonus and choice of move. They depart from the compiled planner
-in three ways. Steps always share their data. A long horizon gives way to a discount, so that a
-plan is a few sweeps and not one for each step. And a game gets some random moves, since two
-greedy players would repeat one game until the next plan.
+in four ways. Steps always share their data. A long horizon gives way to a discount, so that a
+plan is a few sweeps and not one for each step. Some moves are random, since greedy play would
+repeat one episode until the next plan. And in an MDP, exploration is scaled by the rewards seen.
 """
 
 import math
@@ -28,6 +28,7 @@ from gapless.learners.linear.feature_maps import (
 from gapless.learners.linear.fitted.coders import Bumps, Coder, Tiles, Waves
 from gapless.learners.linear.fitted.experience import Experience
 from gapless.learners.linear.fitted.fits import Domain, Fit, FittedMixture, FittedPolicy
+from gapless.learners.linear.fitted.payoffs import Payoffs
 from gapless.learners.linear.fitted.reading import Point, Reader
 from gapless.learners.linear.fitted.sweeps import Recipe, first_fit, next_fit
 from gapless.learners.linear.independent import IndependentSettings, LsviIndependent
@@ -47,7 +48,7 @@ _MOST_GRID_AXES = 4  # past this, a grid of the default size has only its corner
 _WAVES = 128
 _EXPLORING = 0.1  # the default beta, as a share of the spread of a target
 _ENDED = Point(np.zeros(0, np.float32), (), MAX, over=True)
-_FITTED_ONLY = "plan_discount", "sweeps", "random_moves", "waves"
+_FITTED_ONLY = "plan_discount", "sweeps", "random_moves", "random_episodes", "adaptive", "waves"
 _COMPILED_ONLY = (
     *("replan_growth", "redraw_growth", "beta_bar", "beta_tilde"),
     *("variance_slack", "monotone", "known_rewards"),
@@ -105,15 +106,20 @@ class FittedLearner(Learner):
         self.notes.append(NO_GUARANTEE)
         self._domain = Domain(reader, box and box.actions, prior.horizon)
         self._horizon = prior.horizon
+        self._adapts = self._setting("adaptive", not self._is_game)
+        if self._adapts and self._is_game:
+            raise SettingError("adaptive is for problems with one player. Leave it out.")
         self._recipe = self.recipe(*self._objective())
         self._patience = self._setting("replan_patience", 0.1)
         self._beta_growth = self._setting("beta_growth", 0.0)
         self._random_moves = self._setting("random_moves", 0.2 if self._is_game else 0.0)
+        self._random_episodes = self._setting("random_episodes", 0 if self._is_game else 5)
+        self._payoffs = Payoffs(*prior.ranges(self.name)[0], self._recipe.discount)
         players = (MAX, MIN) if self._is_game else (MAX,)
         experience = Experience(players, reader.length or 0, by_action=coder is not None)
-        fit, self._variances = first_fit(self._recipe, coder, experience, self._beta)
-        # The plans that are kept, the episodes that each has played, and the moves in the last.
-        self._fits, self._episodes, self._planned = [fit], [0], 0
+        fit, self._variances = first_fit(self._recipe, coder, experience, self._radius(0, 0))
+        self._fits, self._episodes = [fit], [0]  # the plans that are kept, and what each has played
+        self._note_plan(0, 0)
         self._first: Point | None = None
         return experience
 
@@ -122,7 +128,9 @@ class FittedLearner(Learner):
         self._unit, value_span = self.value_range()[1], float(np.ptp(limits[0])) or 1.0
         reward_span = min(value_span, max(0.0, high) - min(0.0, low)) or 1.0
         self._noise = math.sqrt(value_span * reward_span) / self._unit
-        self._beta = self._unit * self._setting("beta", _EXPLORING * self._noise)
+        view = len(limits) if sweeps is None else 1 / (1 - discount)
+        spread = math.sqrt(view) if self._adapts else self._noise
+        self._beta = self._setting("beta", _EXPLORING * spread)
         # Under a discount of the plan's own, L would steer nothing in an MDP, and estimate nothing.
         self._estimates = discount == self.prior.discount
         sides = 2 if self.keeps_lower and (self._is_game or self._estimates) else 1
@@ -145,28 +153,30 @@ class FittedLearner(Learner):
         """It has nothing to compile."""
 
     def act(self, step: int, seen: Point, rng: np.random.Generator) -> int:
-        if self._random_moves and rng.random() < self._random_moves:
+        if self._random_share and rng.random() < self._random_share:
             return int(rng.integers(len(seen.actions)))
         return self._fits[-1].greedy(step, seen)
 
     def observe(self, step: int, seen: Point, action: int, reward: float, next_seen: Point) -> int:
         self.memory.add(seen, action, reward, next_seen)
+        self._payoffs.add(reward)
         return UNCHANGED
 
     def end_episode(self) -> int:
         self._episodes[-1] += 1
+        self._payoffs.end_episode()
         moves, episodes = len(self.memory), sum(self._episodes)
         if moves == self._planned or moves < (1 + self._patience) * self._planned:
             return UNCHANGED
-        beta = self._beta * math.sqrt(1 + self._beta_growth * math.log1p(episodes))
+        recipe = self._recipe.hoping(self._payoffs.ceiling()) if self._adapts else self._recipe
         rng = generator(self.plan.seed, Purpose.LEARNER, moves)
         known = self._fits[-1], self._variances, self.memory
-        fit, self._variances = next_fit(self._recipe, *known, beta, rng)
+        fit, self._variances = next_fit(recipe, *known, self._radius(moves, episodes), rng)
         if self.settings.get("mixture"):
             self._fits, self._episodes = [*self._fits, fit], [*self._episodes, 0]
         else:
             self._fits = [fit]
-        self._planned = moves
+        self._note_plan(moves, episodes)
         return GLOBAL
 
     def q_bounds(self, step: int, seen: Point) -> tuple[Floats | None, Floats]:
@@ -193,7 +203,7 @@ class FittedLearner(Learner):
         return FittedPolicy(fit.without_bonus() if self._is_game else fit, self._domain)
 
     def behaviour(self) -> FittedPolicy:
-        return FittedPolicy(self._fits[-1], self._domain, self._random_moves)
+        return FittedPolicy(self._fits[-1], self._domain, self._random_share)
 
     def mixture(self) -> FittedMixture | None:
         if not self.settings.get("mixture"):
@@ -205,7 +215,8 @@ class FittedLearner(Learner):
         for number, fit in enumerate(self._fits):
             arrays |= fit.arrays(f"learner.fit{number}")
         arrays |= {f"learner.variances{side:+}": each for side, each in self._variances.items()}
-        return {**arrays, "learner.counts": np.array([self._planned, *self._episodes])}
+        counts = np.array([self._planned, self._planned_episodes, *self._episodes])
+        return arrays | self._payoffs.arrays("learner.payoffs") | {"learner.counts": counts}
 
     def restore(self, saved: Arrays) -> None:
         length, now = saved["learner.experience.numbers"].shape[1], self._domain.reader.length
@@ -215,12 +226,24 @@ class FittedLearner(Learner):
                 "was changed. Put them back, or choose another folder."
             )
         self.memory.restore("learner.experience", saved)
-        self._planned, *self._episodes = saved["learner.counts"].tolist()
+        self._payoffs.restore("learner.payoffs", saved)
+        moves, episodes, *self._episodes = saved["learner.counts"].tolist()
+        self._note_plan(moves, episodes)
         kept = range(len(self._episodes))
         self._fits = [Fit.restored(f"learner.fit{number}", saved, length) for number in kept]
         for side, blank in self._variances.items():
             key = f"learner.variances{side:+}"
             self._variances[side] = shaped(saved[key], np.float32, None, blank.shape[1])
+
+    def _note_plan(self, moves: int, episodes: int) -> None:
+        """The share of random moves changes only with the plan, as any policy does."""
+        self._planned, self._planned_episodes = moves, episodes
+        early = min(1.0, self._random_episodes / (episodes + 1)) ** 2
+        self._random_share = max(self._random_moves, early)
+
+    def _radius(self, moves: int, episodes: int) -> float:
+        unit = self._payoffs.typical(moves) if self._adapts else self._unit
+        return unit * self._beta * math.sqrt(1 + self._beta_growth * math.log1p(episodes))
 
     def _setting(self, name: str, default: Any) -> Any:
         return self.setting(name, paper=default, practical=default)

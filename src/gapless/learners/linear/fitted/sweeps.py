@@ -18,6 +18,7 @@ from gapless.learners.linear.fitted.coders import Coder
 from gapless.learners.linear.fitted.experience import Experience
 from gapless.learners.linear.fitted.fits import Fit, Table, offset
 from gapless.learners.linear.fitted.reading import Singles
+from gapless.learners.linear.q_function import UPPER
 from gapless.model.space import MAX, MIN
 
 SMALLER = "Use fewer features, or fewer episodes."
@@ -38,6 +39,13 @@ class Recipe(NamedTuple):
     draws: int = 0  # of random weights, in place of a bonus
     variance_floor: float | None = None  # a move's weight is floor/(floor + its variance)
     observes_min: bool = False  # a state of min's is worth the move that was made there
+    hopes: bool = False  # a move that is unlike any so far is worth the top of the value range
+
+    def hoping(self, ceiling: float) -> "Recipe":
+        bottom, top = self.limits.T
+        return self._replace(
+            limits=np.column_stack([bottom, np.clip(ceiling, bottom, top)]), hopes=True
+        )
 
 
 def first_fit(
@@ -51,7 +59,8 @@ def first_fit(
         spread = np.zeros((recipe.draws, size))
     weights = np.zeros((len(recipe.limits), recipe.sides, 1, size), np.float32)
     tables = {side: Table([], weights, spread[None].astype(np.float32)) for side in experience.rows}
-    return Fit(coder, tables, recipe.draws > 0), dict.fromkeys(tables, weights[0, 0])
+    fit = Fit(coder, tables, recipe.draws > 0, _centres(recipe, coder))
+    return fit, dict.fromkeys(tables, weights[0, 0])
 
 
 def next_fit(
@@ -67,13 +76,14 @@ def next_fit(
     rows = max(map(len, experience.rows.values())) + 1
     size, kept = last.tables[MAX].weights.shape[-1], len(experience.numbers)
     _require_room(recipe, size, rows * len(last.tables), kept, kept * rows)
-    parts = [_Part(recipe, experience, player) for player in last.tables]
+    centres = _centres(recipe, coder)
+    parts = [_Part(recipe, centres, experience, player) for player in last.tables]
     # The last column stays 0, and is where TERMINAL points.
     values = np.zeros((recipe.sides, len(experience.states) + 1), np.float32)
     for part in parts:
         start = part.prepare(last, variances[part.player], coder, beta, rng)
         if recipe.sweeps is not None:
-            values[:, part.states] = part.settle(start, recipe.limits[0])
+            values[:, part.states] = part.settle(start, last.centres[0], recipe.limits[0])
     backward = range(len(recipe.limits) - 1, -1, -1)
     *layers, final = backward if recipe.sweeps is None else [0] * recipe.sweeps
     for layer in layers:
@@ -81,13 +91,25 @@ def next_fit(
             part.regress(values, layer)
         for part in parts:
             q = part.predict(part.weights[layer], part.codes)
-            values[:, part.states] = part.settle(q, recipe.limits[layer])
+            values[:, part.states] = part.settle(q, centres[layer], recipe.limits[layer])
     for part in parts:
         part.regress(values, final)
     tables = {part.player: Table(part.actions, part.weights, part.spread) for part in parts}
     if recipe.variance_floor is not None:
         variances = {part.player: part.variances(values) for part in parts}
-    return Fit(coder, tables, last.is_drawn), variances
+    return Fit(coder, tables, last.is_drawn, centres), variances
+
+
+def _centres(recipe: Recipe, coder: Coder | None) -> Singles:
+    """A ridge shrinks towards 0. Where values are above that, no new move would be worth a try.
+
+    So the default features regress U's shortfall from the top. A user's may be unable to express
+    that constant, and `_Regression.widths` allows for the shrinking in the bonus instead.
+    """
+    centres = np.zeros((len(recipe.limits), recipe.sides), np.float32)
+    if recipe.hopes and coder is not None:
+        centres[:, UPPER] = recipe.limits[:, 1]
+    return centres
 
 
 def _require_room(recipe: Recipe, size: int, rows: int, kept: int, choices: int) -> None:
@@ -98,7 +120,10 @@ def _require_room(recipe: Recipe, size: int, rows: int, kept: int, choices: int)
 class _Part:
     """One player's states and moves. Its moves are sorted by their rows of weights."""
 
-    def __init__(self, recipe: Recipe, experience: Experience, player: int) -> None:
+    def __init__(
+        self, recipe: Recipe, centres: Singles, experience: Experience, player: int
+    ) -> None:
+        self._centres = centres
         self._recipe, self.player, self.actions = recipe, player, list(experience.rows[player])
         owned, counts = experience.states["player"] == player, experience.states["actions"]
         self._by_action, self._count = experience.by_action, int(owned.sum())
@@ -135,7 +160,7 @@ class _Part:
         beta: float,
         rng: np.random.Generator,
     ) -> Singles:
-        """Find the features, Σ and the bonuses. Returns the last plan's Q, with no bonus."""
+        """Find the features, Σ and the bonuses. Returns the last plan's regression of Q."""
         recipe, before = self._recipe, last.tables[self.player]
         self.codes = _encoded(last.coder, self._numbers)
         size, rows = self.codes.shape[1], len(self.actions) + 1
@@ -147,12 +172,13 @@ class _Part:
             self.codes = _encoded(coder, self._numbers)
         self.spread = np.zeros((rows, recipe.draws or size, size), np.float32)
         self._regressions = []
+        hope = max(0.0, recipe.limits[0, 1]) if recipe.hopes and coder is None else 0.0
         for row, block in enumerate([*self._blocks, slice(0)][:rows]):
             features = self.codes[self._code_of_move[block]]
             self._regressions.append(_Regression(features, shares[block], recipe.ridge))
-            root = self._regressions[-1].root
+            root = self._regressions[-1].widths(beta, hope * recipe.ridge)
             draws = rng.normal(size=(recipe.draws, size))
-            self.spread[row] = beta * (draws @ root if recipe.draws else root)
+            self.spread[row] = draws @ root if recipe.draws else root
         self._offsets = self._arranged(self._all_offsets())
         return start
 
@@ -161,7 +187,7 @@ class _Part:
         used = weights[:, : self._rows].reshape(-1, codes.shape[1])
         return self._arranged((used @ codes.T).reshape(len(weights), self._rows * len(codes)))
 
-    def settle(self, q: Singles, limits: Floats) -> Singles:
+    def settle(self, q: Singles, centres: Singles, limits: Floats) -> Singles:
         """V of each side at each state. It uses up `q`."""
         q += self._offsets
         best, worst = (np.maximum, -np.inf) if self.player == MAX else (np.minimum, np.inf)
@@ -169,23 +195,25 @@ class _Part:
             own, other = q if self.player == MAX else q[::-1]
             np.copyto(other, worst, where=own != best.reduce(own))
         values = best.reduce(q, axis=1)
+        values += centres[:, None]
         return values.clip(*limits.tolist(), out=values)
 
     def regress(self, values: Singles, layer: int) -> None:
-        targets = self._targets(values)
+        targets = self._targets(values, layer)
         for row, block in enumerate(self._blocks):
             self.weights[layer, :, row] = self._regressions[row](targets[:, block])
 
     def variances(self, values: Singles) -> Singles:
         """The regression of the squared errors of U, at the first step."""
-        targets, fitted = self._targets(values)[0], np.zeros_like(self.weights[0, 0])
+        targets, fitted = self._targets(values, 0)[0], np.zeros_like(self.weights[0, 0])
         for row, block in enumerate(self._blocks):
             means = (self.codes @ self.weights[0, 0, row])[self._code_of_move[block]]
             fitted[row] = self._regressions[row]((targets[block] - means) ** 2)
         return fitted
 
-    def _targets(self, values: Singles) -> Singles:
-        return self._rewards + self._recipe.discount * values.take(self._after, axis=1)
+    def _targets(self, values: Singles, layer: int) -> Singles:
+        later = self._recipe.discount * values.take(self._after, axis=1)
+        return self._rewards + later - self._centres[layer, :, None]
 
     def _shares(self, variances: Singles) -> Singles:
         shares, floor = np.ones(len(self._rewards), np.float32), self._recipe.variance_floor
@@ -234,9 +262,19 @@ class _Regression:
             gram += chunk.T @ chunk
             self._total += roots[first : first + _CHUNK, 0] @ chunk
         gram.flat[:: size + 1] += ridge + _JITTER * gram.trace()
-        self.root: Floats = lapack.dtrtri(np.linalg.cholesky(gram), lower=True)[0]
-        self._inverse = self.root.T @ self.root
+        self._root: Floats = lapack.dtrtri(np.linalg.cholesky(gram), lower=True)[0]
+        self._inverse = self._root.T @ self._root
         self._weighted = np.multiply(features, roots, out=features)
+
+    def widths(self, beta: float, pull: float) -> Floats:
+        """A matrix M for which ‖Mφ‖² = beta²·φᵀΣ⁻¹φ + pull²·‖Σ⁻¹φ‖².
+
+        A ridge shifts the prediction of weights w by at most ridge·‖w‖·‖Σ⁻¹φ‖.
+        """
+        if not pull:
+            return beta * self._root
+        both = np.vstack([beta * self._root, pull * self._inverse])
+        return np.asarray(np.linalg.qr(both, mode="r"))
 
     def __call__(self, targets: Singles) -> Floats:
         """The weights for each row of targets. What they have in common is summed exactly."""
