@@ -24,6 +24,7 @@ from gapless.evaluation.seats import Seating
 from gapless.evaluation.selection import Choice, Selection, candidates, select_best
 from gapless.evaluation.trials import RETURN
 from gapless.model.problem import Problem, require_problem
+from gapless.policies.given import with_features
 from gapless.reporting import decision, selection
 from gapless.reporting.episodes import EPISODES, save_episodes
 from gapless.reporting.folders import Destination, Location
@@ -54,6 +55,7 @@ def evaluate(
     ranges: Ranges | None = None,
     opponent: object = None,
     side: Side | None = None,
+    features: object = None,
     workers: int | None = None,
     ray: str | None = None,
     timeout: float = Resources.timeout,
@@ -96,6 +98,7 @@ def evaluate(
             baseline it is by default a best response, or in rollouts the baseline itself.
         side: "max" or "min" to play that seat alone. By default a policy takes both in turn, unless
             it is a table for one.
+        features: the feature function of the policies in .npz files that were learned with one.
         workers: how many processes play; by default one for each core, if that pays.
         ray: the address of a Ray cluster, or "local", to use in place of processes.
         timeout: the seconds after which a call to a simulator or a policy is taken to hang.
@@ -119,6 +122,7 @@ def evaluate(
     question = checked(
         Question, {**values, "until_width": until_width, "until_decided": until_decided}, "option"
     )
+    policy, baseline, opponent = with_features(features, policy, baseline, opponent)
     wanted, seating = Wanted.read(metrics, ranges), Seating(opponent, side)
     resources = Resources(workers, ray, timeout)
     setting = Setting(require_problem(problem), question.seed, wanted, seating, resources, progress)
@@ -148,6 +152,7 @@ def select(
     ranges: Ranges | None = None,
     opponent: object = None,
     side: Side | None = None,
+    features: object = None,
     workers: int | None = None,
     ray: str | None = None,
     timeout: float = Resources.timeout,
@@ -182,6 +187,8 @@ def select(
     values = {"within": within, "episodes": episodes, "seed": seed, "confidence": confidence}
     choice = checked(Choice, {**values, "clip": clip, "minimize": minimize}, "option")
     named, demands = candidates(policies), read_constraints(constraints)
+    opponent, *given = with_features(features, opponent, *named.values())
+    named = dict(zip(named, given, strict=True))
     wanted = Wanted.read(metrics, ranges, [each.metric for each in demands])
     seating, resources = Seating(opponent, side), Resources(workers, ray, timeout)
     setting = Setting(require_problem(problem), choice.seed, wanted, seating, resources, progress)

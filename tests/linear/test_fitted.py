@@ -11,11 +11,12 @@ from gapless.learners.linear.fitted.coders import Bumps, Tiles, Waves
 from gapless.learners.linear.fitted.reading import flattened
 from gapless.learners.linear.fitted.sweeps import _Regression
 from gapless.model.features import RadialBasis, TileCoding
-from gapless.runs.checkpoints import CHECKPOINT
+from gapless.plugin import Turn
 from gapless.runs.request import Request
-from gapless.runs.runner import Job, Runner
+from gapless.runs.runner import Job
 from gapless.runs.truth import GroundTruth
 from gapless.simulation.resources import Resources
+from tests.linear.resuming import resumed_at_every_stretch
 from tests.linear.test_features import code
 from tests.linear.test_runs import SLIDER, SPOTS
 
@@ -133,7 +134,7 @@ def test_a_plan_is_the_ridge_regression_with_its_bonus(plan_discount):
     def rows(state):
         return np.array([features(state, action) for action in (5, 6)])
 
-    settings = {"beta": 0.3, "ridge": 0.5, "plan_discount": plan_discount}
+    settings = {"beta": 0.3, "ridge": 0.5, "plan_discount": plan_discount, "adaptive": False}
     agent, rng = (
         gapless.agent("lsvi-ucb", SLIDER, features=features, **settings),
         np.random.default_rng(0),
@@ -169,8 +170,10 @@ def test_a_large_regression_keeps_its_precision():
 
 
 def test_a_noisy_move_weighs_less_in_lsvi_ucb_plus_plus():
+    settings = {"variance_floor": 0.05, "adaptive": False}
+
     def bracket(rewards):
-        agent = gapless.agent("lsvi-ucb++", SLIDER, features=lambda *_: [1.0], variance_floor=0.05)
+        agent = gapless.agent("lsvi-ucb++", SLIDER, features=lambda *_: [1.0], **settings)
         for reward in rewards:
             agent.observe(0, [0.5], 5, reward, [0.5], terminated=True)
             agent.end_episode()
@@ -178,6 +181,32 @@ def test_a_noisy_move_weighs_less_in_lsvi_ucb_plus_plus():
         return (upper - lower)[0]
 
     assert bracket([0.0, 1.0] * 20) / bracket([0.5] * 40) == pytest.approx(6**0.5, rel=0.1)
+
+
+class Wages(gymnasium.Env):
+    """Every move pays well, and the last action pays best."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,), float), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1), {}
+
+    def step(self, action):
+        return np.zeros(1), 0.8 + 0.1 * action, False, False, {}
+
+
+@pytest.mark.parametrize("features", ["rbf", lambda state, action: np.eye(3)[action]])
+@pytest.mark.parametrize("horizon", [30, 60])
+def test_an_untried_action_is_tried_where_values_are_far_above_zero(features, horizon):
+    problem = gapless.load(Wages(), horizon, reward_range=(0, 1))
+    run = gapless.learn(problem, "lsvi-ucb", episodes=15, features=features, random_episodes=0)
+    assert run.policy(0, [0]) == 2
+
+
+def test_a_reward_that_is_allowed_but_never_paid_does_not_drown_the_others():
+    problem = gapless.load(Wages(), 60, reward_range=(0, 100))
+    run = gapless.learn(problem, "lsvi-ucb++", episodes=60)
+    assert run.recent_return > 59
 
 
 @pytest.mark.parametrize("features", ["tiles", "fourier"])
@@ -247,6 +276,39 @@ def test_masks_are_kept_and_a_saved_policy_is_evaluated(tmp_path):
     assert run.policy(0, {"door": 1, "action_mask": [1, 1, 0]}) == 1
 
 
+def test_a_saved_policy_is_given_its_features_again_on_the_command_line(command, tmp_path):
+    path = tmp_path / "policy.npz"
+    gapless.learn(NIM, "nash-lsvi", episodes=60, features=remainder).policy.save(path)
+    asked = "evaluate", f"py:{__name__}:Nim", path, "--opponent", "random", "--side", "max"
+    asked += "--episodes", 20, "--workers", 1
+    assert "--features py:module:function" in command.refusal(*asked)
+    assert command.json(*asked, "--features", f"py:{__name__}:remainder")["estimate"] == 1
+    with pytest.raises(gapless.GaplessError, match=r"is for a policy in a \.npz file"):
+        gapless.evaluate(NIM, "random", features=remainder)
+
+
+def test_an_agent_takes_turns_in_a_loop_of_ones_own(tmp_path):
+    agent, rules = gapless.agent("nash-lsvi", NIM), Nim()
+
+    def turn(state):
+        return Turn(state, rules.actions(state), state[1])
+
+    for _ in range(100):
+        state, step = rules.start, 0
+        while state[0]:
+            action = agent.act(step, turn(state))
+            after, reward = rules.sample(state, action, None)
+            agent.observe(step, turn(state), action, reward, turn(after))
+            state, step = after, step + 1
+        agent.end_episode()
+    agent.save(tmp_path / "agent.npz")
+    again = gapless.load_agent(tmp_path / "agent.npz", NIM)
+    assert winning_moves(again.policy) == ["one", "two", "one", "two"]
+    with pytest.raises(gapless.GaplessError, match=r"plugin\.Turn"):
+        agent.act(0, rules.start)
+    assert gapless.agent("lsvi-ucb", DOORS).act(0, {"door": 0, "action_mask": [0, 0, 1]}) == 2
+
+
 def test_a_discounted_problem_is_learned():
     problem = gapless.load(Doors(), discount=0.5, reward_range=(0, 1))
     run = gapless.learn(problem, "lsvi-ucb", steps=800, audit=25)
@@ -272,16 +334,7 @@ def test_a_game_of_another_library_is_learned(module, source, options):
     [(NIM, {"algorithm": "lsvi-phe", "audit": 3}), (DOORS, {"algorithm": "lsvi-ucb++"})],
 )
 def test_a_run_resumed_at_every_stretch_ends_the_same(problem, named, tmp_path):
-    request, truth = Request(episodes=8, **named), GroundTruth(problem)
-    saved, finished = None, False
-    while not finished:
-        with Runner(truth, request, Resources()) as runner:
-            if saved is not None:
-                with CHECKPOINT.opened(tmp_path, saved) as (_, arrays):
-                    runner.restore(arrays)
-            runner.advance()
-            saved, finished = CHECKPOINT.encode({}, runner.saved()), runner.finished
-            resumed = runner.result()
+    resumed = resumed_at_every_stretch(problem, Request(episodes=8, **named), tmp_path)
     assert resumed.curve.equals(gapless.learn(problem, episodes=8, **named).curve)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gapless
+from gapless._base.arrays import groups
 from gapless._base.compiled import entry
 from gapless._base.streams import stream
 from gapless.model.policy import OPEN, Policy
@@ -130,25 +131,56 @@ def test_the_factored_world_draws_from_its_model(factored):
     assert gapless.evaluate(factored, Policy.uniform(factored.nodes)).value == near(returns)
 
 
-def test_the_continuous_optimum_matches_fine_quadrature():
-    problem = gapless.load("continuous-linear-mdp", 3, d=3, seed=2)
+@pytest.mark.parametrize("steps", [None, 3])
+def test_the_continuous_optimum_matches_fine_quadrature(steps):
+    problem = gapless.load("continuous-linear-mdp", 3, d=3, seed=2, steps=steps)
     model, points = problem.model, (np.arange(120_000) + 0.5) / 120_000
-    knots, weights = model.features.knots, model.reward_weights
+    knots, weights = model.features.knots, model.reward_weights[-1]
     grid = np.linspace(0, 1, len(knots))
-    for _ in range(2):
+    for stage in (1, 0) if steps else (0, 0):
         values = np.max([np.interp(points, grid, q) for q in (knots @ weights).T], axis=0)
-        weights = model.reward_weights + model.emission @ values.reshape(12, -1).mean(axis=1)
+        later = model.emission[stage] @ values.reshape(12, -1).mean(axis=1)
+        weights = model.reward_weights[stage] + later
     solution = gapless.solve(problem)
     assert solution.value == pytest.approx((knots[6] @ weights).max(), abs=1e-9)
     assert (solution.states, solution.min_gap) == (None, 0.0)
 
 
-def test_in_the_continuous_world_return_plus_gaps_averages_the_optimum():
-    problem = gapless.load("continuous-linear-mdp", 3, d=3, seed=2)
+@pytest.mark.parametrize("steps", [None, 3])
+def test_in_the_continuous_world_return_plus_gaps_averages_the_optimum(steps):
+    problem = gapless.load("continuous-linear-mdp", 3, d=3, seed=2, steps=steps)
     solution = gapless.solve(problem)
     returns, gaps = sampled(ContinuumWorld.of(problem.model, solution.policy.q, 1), 5, 3)
     assert gaps.mean() > 0.1
     assert solution.value == near(returns + gaps)
+
+
+def test_continuous_dynamics_that_depend_on_the_step_are_played_and_never_pooled():
+    problem = gapless.load("continuous-linear-mdp", d=3, seed=2, steps=3)
+    solution = gapless.solve(problem)
+    played = gapless.evaluate(problem, solution.policy, episodes=300, workers=1)
+    assert played.estimate == pytest.approx(solution.value, abs=0.03)
+    assert not problem.linear
+    assert gapless.agent("lsvi-ucb", problem).settings["pool_steps"] is False
+    with pytest.raises(gapless.GaplessError, match="horizon of at most 3"):
+        gapless.load("continuous-linear-mdp", 4, steps=3)
+
+
+def test_a_mixture_that_depends_on_the_step_has_weights_of_its_own_at_each():
+    problem = gapless.load("linear-mixture-mdp", states=6, d=4, steps=3)
+    table, models, space = problem.table, problem.base_models, problem.space
+    chances, bases = (
+        np.zeros((space.choices, space.states)),
+        np.zeros((space.choices, space.states, 4)),
+    )
+    chances[groups(table.first_outcome), table.next_state] = table.probability
+    np.add.at(bases, (groups(models.first_term), models.next_state, models.model), models.mass)
+    weights = []
+    for step in range(3):
+        given, found = bases[models.block == step].reshape(-1, 4), chances[models.block == step]
+        weights.append(np.linalg.lstsq(given, found.ravel())[0])
+        assert given @ weights[-1] == pytest.approx(found.ravel(), abs=1e-12)
+    assert not np.allclose(*weights[:2])
 
 
 def test_the_continuous_optimal_policy_is_saved(command, tmp_path):

@@ -9,11 +9,8 @@ import polars as pl
 import pytest
 
 import gapless
-from gapless.runs.checkpoints import CHECKPOINT
 from gapless.runs.request import Request
-from gapless.runs.runner import Runner
-from gapless.runs.truth import GroundTruth
-from gapless.simulation.resources import Resources
+from tests.linear.resuming import resumed_at_every_stretch
 
 MDP = gapless.load("linear-mdp", 5, states=15, d=4, seed=7)
 GAME = gapless.load("linear-game", 5, states=15, d=4, seed=7)
@@ -119,15 +116,7 @@ def test_a_run_resumed_at_every_stretch_ends_the_same(problem, settings, tmp_pat
         episodes=40,
         regret="exact" if problem.table else "auto",
     )
-    truth, saved, finished = GroundTruth(problem), None, False
-    while not finished:
-        with Runner(truth, request, Resources()) as runner:
-            if saved is not None:
-                with CHECKPOINT.opened(tmp_path, saved) as (_, arrays):
-                    runner.restore(arrays)
-            runner.advance()
-            saved, finished = CHECKPOINT.encode({}, runner.saved()), runner.finished
-            resumed = runner.result()
+    resumed = resumed_at_every_stretch(problem, request, tmp_path)
     straight = learn(problem, episodes=40, **settings)
     assert resumed.curve.equals(straight.curve)
     assert resumed.mixture.weights.tolist() == straight.mixture.weights.tolist()

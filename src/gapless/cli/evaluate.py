@@ -75,6 +75,12 @@ Opponent = Annotated[
     ),
 ]
 Side = Annotated[str | None, Option(metavar="max|min", help="Play this seat alone, and not both.")]
+Features = Annotated[
+    str | None,
+    Option(
+        metavar="py:MODULE:NAME", help="The feature function that a policy.npz was learned with."
+    ),
+]
 Workers = Annotated[int | None, Option(metavar="N", help="The processes that play.")]
 Top = Annotated[int, Option(metavar="N", min=0, help="How many rows to list.")]
 
@@ -112,6 +118,7 @@ def evaluate(
     ranges: Ranges = None,
     opponent: Opponent = None,
     side: Side = None,
+    features: Features = None,
     confidence: arguments.Confidence = 0.95,
     seed: arguments.Seed = 0,
     horizon: arguments.Horizon = None,
@@ -178,6 +185,7 @@ def select(
     ranges: Ranges = None,
     opponent: Opponent = None,
     side: Side = None,
+    features: Features = None,
     confidence: arguments.Confidence = 0.95,
     seed: arguments.Seed = 0,
     horizon: arguments.Horizon = None,

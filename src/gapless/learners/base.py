@@ -193,7 +193,7 @@ class Learner:
 
     def pools_steps(self, *, paper: bool, obstacle: str | None = None) -> bool:
         """The setting `pool_steps`. An `obstacle` is a reason why steps cannot share their data."""
-        if self.prior.nodes is not None and self.nodes.space.stage is not None:
+        if self.prior.depends_on_step:
             obstacle = "the dynamics depend on the step"
         possible = obstacle is None
         pooled = self.setting("pool_steps", paper=paper and possible, practical=possible)

@@ -142,13 +142,19 @@ class LowRank:
 
 @dataclass(frozen=True, eq=False)
 class Continuum:
-    """Each μ_j is uniform between neighbouring knots."""
+    """Each μ_j is uniform between neighbouring knots. One *stage* serves all steps, or each has its own."""
 
     features: Interpolation
-    emission: Floats  # [d, knots − 1], the chance of each cell between two knots
-    reward_weights: Floats  # [d]
+    emission: Floats  # [stages, d, knots − 1], the chance of each cell between two knots
+    reward_weights: Floats  # [stages, d]
     start: float
+    steps: int | None = None  # how many there are, if each has its own stage
     kind: ClassVar[str] = "a linear model with continuous states"
+
+    def at(self, step: int) -> tuple[Floats, Floats]:
+        """μ and θ."""
+        stage = step if self.steps else 0
+        return self.emission[stage], self.reward_weights[stage]
 
     @property
     def box(self) -> Box:

@@ -84,6 +84,7 @@ class PriorKnowledge:
     # Where the problem is declared linear: how widely one state and action's reward can vary.
     linear_noise: float | None = None
     glimpse: Glimpse | None = None  # for a learner that takes turns
+    depends_on_step: bool = False  # the dynamics do
     deterministic: bool = False  # declared: each move has one next state, though none is named
     # A run that an earlier release finished keeps its policy, which that release's sets chose.
     earlier_sets: bool = False

@@ -192,8 +192,7 @@ class Problem:
                     f"{self.name} was read for another start, and its property would be wrong "
                     "from this one. Give the start when the file is loaded."
                 )
-        if isinstance(model, Listed):
-            _check_staged(model.space, objective)
+        _check_staged(_own_steps(model), objective)
         if self.final is not None and isinstance(model, Tabular):
             model, objective, features = self.final.posed(model.start, objective)
         match model, objective:
@@ -307,6 +306,7 @@ class Problem:
         prior = PriorKnowledge(
             objective, states, self.start, rewards, values, source, noisy, self.features
         )
+        prior = replace(prior, depends_on_step=_own_steps(model) is not None)
         noise = self._reward_noise(rewards) if self.linear else None
         return replace(prior, linear_noise=noise, deterministic=self.deterministic)
 
@@ -458,10 +458,16 @@ def find_start(space: Space, start: Any) -> Start:
     return Start(constant(states.astype(np.int32)), constant(chances))
 
 
-def _check_staged(space: Space, objective: Objective | Unposed) -> None:
-    if space.stage is None:
+def _own_steps(model: Model) -> int | None:
+    """For how many steps the dynamics are given, if they depend on the step."""
+    if isinstance(model, Listed) and model.space.stage is not None:
+        return int(model.space.stage[-1]) // len(model.space.state_names)
+    return model.steps if isinstance(model, Continuum) else None
+
+
+def _check_staged(steps: int | None, objective: Objective | Unposed) -> None:
+    if steps is None:
         return
-    steps = int(space.stage[-1]) // len(space.state_names)
     too_long = isinstance(objective, Horizon) and objective.steps > steps
     if too_long or isinstance(objective, Discounted | Average):
         raise ProblemError(

@@ -10,6 +10,7 @@ from gapless._base.errors import ProblemError
 from gapless.model.space import MAX, MIN, plain_name
 
 MASK_KEYS = "action_mask", "action_masks"
+_PASS_THEM = "Pass actions=[…], and in a game player=1 for max or player=-1 for min."
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -20,6 +21,10 @@ class Turn:
     actions: Sequence[Hashable]  # the legal ones; none once the episode has ended
     player: int = MAX  # +1 where max moves, and -1 where min does
     name: Any = None  # as the simulator calls the state
+
+    def __post_init__(self) -> None:
+        if self.player not in (MAX, MIN):
+            raise ProblemError(f"player is 1 for max and -1 for min. Got {self.player!r}.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and self._key() == other._key()
@@ -56,8 +61,7 @@ class TurnPolicy:
         actions: Sequence[Hashable] | None = None,
         player: int | None = None,
     ) -> Any:
-        if not isinstance(state, Turn):
-            state = self._turn(state, actions, player)
+        state = as_turn(state, self.actions, self.plays_both_sides, _PASS_THEM, actions, player)
         if len(state.actions) == 0:
             raise ProblemError(f"There is no legal action in state {state.observation!r:.200}.")
         return self.choose(step, state)
@@ -70,16 +74,27 @@ class TurnPolicy:
     def plays_both_sides(self) -> bool:
         return False
 
-    def _turn(self, state: Any, actions: Sequence[Hashable] | None, player: int | None) -> Turn:
-        if hasattr(state, "current_player"):  # a state of OpenSpiel's
-            actions = state.legal_actions() if actions is None else actions
-            player = player or (MIN if state.current_player() else MAX)
-        if actions is None and isinstance(state, Mapping):
-            mask = next((state[key] for key in MASK_KEYS if key in state), None)
-            actions = None if mask is None else np.flatnonzero(mask).tolist()
-        actions = self.actions if actions is None else actions
-        if actions is None:
-            raise ProblemError("The state does not show its legal actions. Pass them as actions=….")
-        if player not in (MAX, MIN) and (player is not None or self.plays_both_sides):
-            raise ProblemError("Say whose turn it is, with player=1 for max or player=-1 for min.")
-        return Turn(state, list(actions), player or MAX)
+
+def as_turn(
+    state: Any,
+    usual: Sequence[Hashable] | None,
+    is_game: bool,
+    remedy: str,
+    actions: Sequence[Hashable] | None = None,
+    player: int | None = None,
+) -> Turn:
+    """A user's state, with the legal actions and the mover that it shows, unless they are given."""
+    if isinstance(state, Turn):
+        return state
+    if hasattr(state, "current_player"):  # a state of OpenSpiel's
+        actions = state.legal_actions() if actions is None else actions
+        player = player or (MIN if state.current_player() else MAX)
+    if actions is None and isinstance(state, Mapping):
+        mask = next((state[key] for key in MASK_KEYS if key in state), None)
+        actions = None if mask is None else np.flatnonzero(mask).tolist()
+    actions = usual if actions is None else actions
+    if actions is None:
+        raise ProblemError(f"The state does not show its legal actions. {remedy}")
+    if player is None and is_game:
+        raise ProblemError(f"The state does not show whose turn it is. {remedy}")
+    return Turn(state, list(actions), MAX if player is None else player)

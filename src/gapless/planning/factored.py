@@ -112,7 +112,8 @@ def solve_continuum(model: Continuum, horizon: int, discount: float) -> Continuu
     require_memory(24 * horizon * knots[..., 0].size, "the Q tables", "Use a shorter horizon.")
     q, cell_means = np.zeros((horizon, *knots.shape[:2])), np.zeros(len(knots) - 1)
     for step in reversed(range(horizon)):
-        weights = model.reward_weights + discount * weighted_sum(model.emission, cell_means)
+        emission, reward_weights = model.at(step)
+        weights = reward_weights + discount * weighted_sum(emission, cell_means)
         q[step] = weighted_sum(knots, weights)
         _envelope_means(q[step], cell_means)
     policy = KnotPolicy(q)

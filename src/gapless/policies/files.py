@@ -18,7 +18,8 @@ from gapless._base.archives import POLICY
 from gapless._base.arrays import Floats, Ints, distinct, items, offsets
 from gapless._base.errors import ProblemError, SettingError, unknown, warn
 from gapless._base.options import option
-from gapless.learners.linear.feature_maps import FeatureFunction
+from gapless._base.user_code import imported
+from gapless.learners.linear.feature_maps import FeatureFunction, needs_its_function
 from gapless.learners.linear.fitted.fits import MIXTURE_KIND, POLICY_KIND, read_fitted
 from gapless.learners.linear.policies import (
     FeaturePolicy,
@@ -232,7 +233,7 @@ def load_policy(
     path: str | os.PathLike[str],
     problem: Problem | None = None,
     *,
-    features: FeatureFunction | None = None,
+    features: FeatureFunction | str | None = None,
 ) -> Any:
     """Read a policy that `solve` or `learn` saved, or a mixture of policies.
 
@@ -245,7 +246,7 @@ def load_policy(
             states needs it.
         features: the feature function that it was learned with, if any. A file holds no code.
     """
-    path = Path(path)
+    path, function = Path(path), imported(features)
     if path.suffix.lower() == ".json":
         return ScoredPolicy.read(path)
     if path.suffix != ".npz":
@@ -259,18 +260,16 @@ def load_policy(
         if header["kind"] == KnotPolicy.KIND:
             return KnotPolicy.restored(arrays)
         if header["kind"] in (POLICY_KIND, MIXTURE_KIND):
-            return read_fitted(path, header, arrays, features)
+            return read_fitted(path, header, arrays, function)
         if "nodes" in header:
             nodes = _given(path, problem).for_learning().nodes
             listed = listed_states(path, parts, nodes)
             return PlanMixture(q_function(parts, listed, nodes), nodes)
         states, actions = unlisted_states(parts)
-        if isinstance(states.basis, Precomputed) and not callable(features):
-            raise SettingError(
-                f"{path} was learned with a feature function. Pass it as features=…."
-            )
+        if isinstance(states.basis, Precomputed) and not callable(function):
+            raise needs_its_function(path)
         kind = {"policy": FeaturePolicy, "mixture": PlanMixture}[header["kind"]]
-        return kind(q_function(parts, states, None), Observer(states.basis, actions, features))
+        return kind(q_function(parts, states, None), Observer(states.basis, actions, function))
 
 
 def _given(path: Path, problem: Problem | None) -> Problem:

@@ -15,7 +15,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gapless._base.errors import ProblemError, SettingError, unknown
+from gapless._base.options import option
 from gapless._base.user_code import imported, require_two_arguments
+from gapless.learners.linear.feature_maps import FeatureFunction
 from gapless.learners.linear.policies import Mixture
 from gapless.model.models import Listed
 from gapless.model.networks import Predictor
@@ -30,6 +32,28 @@ RANDOM = "random"
 Resolved = Policy | Mixture | Function | None  # None is uniform play on states that are not listed
 
 
+class _FileWithFeatures(str):
+    """A policy's path, with the feature function that the file cannot hold."""
+
+    features: FeatureFunction
+
+
+def with_features(features: object, *policies: object) -> list[Any]:
+    """The same policies, of which those in .npz files will be read with these features."""
+    if features is None:
+        return list(policies)
+    if not callable(function := imported(features)):
+        raise SettingError(f"{option('features')} takes a function, or py:module:function.")
+    found = list(policies)
+    for place, given in enumerate(policies):
+        if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npz"):
+            found[place] = file = _FileWithFeatures(os.fspath(given))
+            file.features = function
+    if not any(isinstance(each, _FileWithFeatures) for each in found):
+        raise SettingError(f"{option('features')} is for a policy in a .npz file. Leave it out.")
+    return found
+
+
 def resolve_policy(
     problem: Problem, given: Any, names: Sequence[str] = (RANDOM,), noun: str = "policy"
 ) -> Resolved:
@@ -40,7 +64,7 @@ def resolve_policy(
         return Policy.uniform(problem.nodes) if listed else None
     if isinstance(given, str | os.PathLike):
         if os.fspath(given).lower().endswith((".npz", ".json")):
-            return load_policy(given, problem)
+            return load_policy(given, problem, features=getattr(given, "features", None))
         if not names_file(os.fspath(given)) and not Path(given).exists():
             remedy = " Or give a policy file, or py:module:function."
             raise SettingError(unknown(noun, given, names) + remedy)

@@ -23,6 +23,8 @@ from gapless.certificates.trail import with_bases
 from gapless.learners.base import Preset, Seen
 from gapless.model.models import Tabular
 from gapless.model.problem import Problem, require_problem
+from gapless.model.space import MIN
+from gapless.model.turns import Turn, as_turn
 from gapless.policies.functions import find_rank
 from gapless.runs.build import make_learner, relied_on
 from gapless.runs.checkpoints import CHECKPOINT, as_saved, check_same, identity
@@ -31,6 +33,7 @@ from gapless.simulation.resources import Resources
 from gapless.simulation.rollouts import Name
 
 _STEPS_RESERVED = 1024
+_AS_A_TURN = "Give it as gapless.plugin.Turn(state, actions), and in a game add player=1 or -1."
 _LIST_IT = "Give the move some probability in the table."
 
 
@@ -40,6 +43,8 @@ class Agent:
     Make one with `gapless.agent`. States and actions go by the problem's own names. Steps count
     from 0, and are always 0 under discounting. `observe` takes any legal move, and not only the
     agent's own choice. `q_bounds(step, state)` estimates each of `actions(step, state)`.
+    Where states have no list and lie in no Box, give each as a `gapless.plugin.Turn`, unless it
+    shows its own legal actions and mover.
     """
 
     def __init__(self, problem: Problem, request: Request) -> None:
@@ -50,7 +55,7 @@ class Agent:
         self._evidence = Evidence(self._prior, "The environment", self._learner.prior.reward_range)
         self._rng = generator(request.seed, Purpose.EXPLORATION)
         self._room, self._in_episode = 0, False
-        self._model, self._last_seen = problem.model, None
+        self._model, self._last_seen, self._is_game = problem.model, None, problem.is_game
         self._unlisted: str | None = None
         self._hidden = problem.unseen_part() if problem.hidden else None
 
@@ -157,7 +162,15 @@ class Agent:
                 f"Step {step!r} is out of range. Steps count from 0 up to the horizon, "
                 "and are always 0 under discounting."
             )
+        if self._prior.states is None:
+            state = Turn(state, ()) if terminated else self._turn(state)
         return self._learner.see(int(step), state, terminated)
+
+    def _turn(self, state: Name) -> Turn:
+        turn = as_turn(state, None, self._is_game, _AS_A_TURN)
+        if turn.player == MIN and not self._is_game:
+            raise ProblemError("This problem has one player, so it is never min's turn.")
+        return replace(turn, actions=tuple(turn.actions))
 
     def _see_acting(self, step: int, state: Name) -> Seen:
         seen = self._see(step, state)

@@ -148,7 +148,7 @@ def plan_learner(
     if kind.compiled and not isinstance(problem.objective, BoundedTotal):
         settings = checked(kind.settings_type, _imported(settings), f"{name} setting")
     if not discovers and not isinstance(problem.objective, BoundedTotal):
-        kind = _for_model(kind, problem, request, settings, in_own_loop=not may_discover)
+        kind = _for_model(kind, problem, request, settings)
     if isinstance(problem.objective, BoundedTotal):
         _check_total(problem, request, resources)
         is_mdp = sole_chooser(problem.nodes.space) is not None
@@ -165,13 +165,12 @@ def plan_learner(
 
 
 def _for_model(
-    kind: type[Learner], problem: Problem, request: Request, settings: Any, in_own_loop: bool
+    kind: type[Learner], problem: Problem, request: Request, settings: Any
 ) -> type[Learner]:
     """The form of an algorithm that runs on this problem."""
     model = problem.model
     has_list_or_box = problem.prior.states is not None
-    # An `Agent` is told only states, so their legal actions must be the same in all.
-    takes_turns = isinstance(model, Unlisted) and (has_list_or_box or not in_own_loop)
+    takes_turns = isinstance(model, Unlisted)
     if kind in FITTED:
         compiled = not takes_turns or (has_list_or_box and problem.horizon is not None)
         # A certificate through the features is built on the compiled planner's records.

@@ -197,7 +197,7 @@ class ContinuumWorld(NamedTuple):
 
     features: Interpolation
     emitter: Emitter
-    reward: Floats  # [knots, actions]
+    reward: Floats  # [stages, knots, actions]
     q: Floats  # [steps, knots, actions], Q*, discounted to the start
     start: float
     points: Floats  # [seats · (steps + 1), 1]
@@ -208,8 +208,8 @@ class ContinuumWorld(NamedTuple):
         knots = model.features.knots
         return ContinuumWorld(
             Interpolation(constant(knots)),
-            Emitter.of(model.emission),
-            constant(weighted_sum(knots, model.reward_weights)),
+            Emitter.of(np.concatenate(model.emission)),
+            constant(np.array([weighted_sum(knots, each) for each in model.reward_weights])),
             constant(q),
             model.start,
             np.zeros((seats * (len(q) + 1), 1)),
@@ -221,12 +221,12 @@ World = TableWorld | LowRankWorld | ContinuumWorld
 
 
 @kernel
-def _emit(emitter: Emitter, features: Floats, source: Stream) -> int:
+def _emit(emitter: Emitter, features: Floats, stage: int, source: Stream) -> int:
     left, cause = uniform(source) - features[0], 0
     while left >= 0 and cause + 1 < len(features):
         cause += 1
         left -= features[cause]
-    return emitter.outcome[roll(emitter.dice, cause, source)]
+    return emitter.outcome[roll(emitter.dice, stage * len(features) + cause, source)]
 
 
 @options.register(TableWorld)
@@ -246,7 +246,7 @@ def _move_from_node(
 ) -> tuple[float, int, float]:
     layout = world.layout
     choice = layout.first_choice[node] + action
-    after = node_at(layout, step + 1, _emit(world.emitter, world.features[choice], source))
+    after = node_at(layout, step + 1, _emit(world.emitter, world.features[choice], 0, source))
     return world.reward[choice], signed(after), world.gap[layout.first_slot[node] + action]
 
 
@@ -271,15 +271,16 @@ def _see_point(world: ContinuumWorld, node: int) -> Sight:
 def _move_from_point(
     world: ContinuumWorld, seat: int, step: int, node: int, action: int, source: Stream
 ) -> tuple[float, int, float]:
-    knot, part = between_knots(len(world.reward), world.points[node, 0])
+    stage, knots = min(step, len(world.reward) - 1), world.reward.shape[1]
+    knot, part = between_knots(knots, world.points[node, 0])
     encode(world.features, world.points[node], world.code)
-    cell = _emit(world.emitter, world.code[action], source)
-    world.points[node + 1, 0] = (cell + uniform(source)) / (len(world.reward) - 1)
+    cell = _emit(world.emitter, world.code[action], stage, source)
+    world.points[node + 1, 0] = (cell + uniform(source)) / (knots - 1)
     best = -np.inf
     for other in range(len(world.code)):
         best = max(best, _between(world.q[step], knot, part, other))
     gap = best - _between(world.q[step], knot, part, action)
-    return _between(world.reward, knot, part, action), node + 1, gap
+    return _between(world.reward[stage], knot, part, action), node + 1, gap
 
 
 @kernel

@@ -296,16 +296,18 @@ class _ContinuumSimulator:
 
     def reset(self, seed: int) -> float:
         self._rng, self._state = np.random.default_rng(seed), self._model.start
+        self._step = 0
         return self._state
 
     def step(self, action: int) -> tuple[float, float, bool, bool]:
         model, rng = self._model, self._rng
+        (emission, reward_weights), self._step = model.at(self._step), self._step + 1
         knot, part = between_knots(len(model.features.knots), self._state)
         left, right = model.features.knots[knot : knot + 2, action]
         features = (1 - part) * left + part * right
-        cells = model.emission[_drawn(features, rng)]
+        cells = emission[_drawn(features, rng)]
         self._state = (_drawn(cells, rng) + rng.random()) / len(cells)
-        return self._state, float(weighted_sum(features, model.reward_weights)), False, False
+        return self._state, float(weighted_sum(features, reward_weights)), False, False
 
     def legal_actions(self) -> Sequence[Hashable]:
         return self._model.box.actions

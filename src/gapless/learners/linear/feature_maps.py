@@ -21,6 +21,7 @@ from gapless._base.errors import (
     warn,
 )
 from gapless._base.limits import require_at_most, require_memory
+from gapless._base.options import option
 from gapless._base.settings import Settings
 from gapless.model.features import (
     Basis,
@@ -146,6 +147,13 @@ def function_rows(function: FeatureFunction, state: object, actions: Sequence[Ha
             "actions. As its second parameter is called `actions`, it must return a row for each."
         )
     return batch
+
+
+def needs_its_function(path: Path) -> SettingError:
+    return SettingError(
+        f"{path} was learned with a feature function, which a file cannot hold. Give it again, as "
+        f"{option('features', 'py:module:function')} in evaluate or select, or to load_policy."
+    )
 
 
 def _takes_all_actions(function: FeatureFunction) -> bool:

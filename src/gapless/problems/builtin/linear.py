@@ -7,6 +7,7 @@ value, and it pays to plan ahead however many states there are.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -41,15 +42,18 @@ _MOST_FOR_A_DECOY = 0.2
 _SMALLER = "Use fewer states, actions or dimensions."
 
 
-class ContinuousOptions(Settings):
+class _Family(Settings):
+    seed: int = Field(0, ge=0)
+    steps: int | None = Field(None, ge=1, le=MAX_HORIZON, description="each has its own dynamics")
+
+
+class ContinuousOptions(_Family):
     actions: int = Field(5, ge=1, le=10_000)
     d: int = Field(8, ge=1, le=4096, description="the number of features")
-    seed: int = Field(0, ge=0)
 
 
 class LinearOptions(ContinuousOptions):
     states: int = Field(50, ge=1)
-    steps: int | None = Field(None, ge=1, le=MAX_HORIZON, description="each has its own dynamics")
 
 
 class LockOptions(LinearOptions):
@@ -63,11 +67,10 @@ class LockOptions(LinearOptions):
         return self
 
 
-class MixtureOptions(Settings):
+class MixtureOptions(_Family):
     states: int = Field(20, ge=1)
     actions: int = Field(5, ge=1)
     d: int = Field(8, ge=1, le=4096, description="the number of base models")
-    seed: int = Field(0, ge=0)
 
 
 def linear_mdp(options: LinearOptions) -> Problem:
@@ -107,44 +110,69 @@ def continuous_linear_mdp(options: ContinuousOptions) -> Problem:
     """A linear MDP whose states are all the points of [0, 1], and whose V* is known."""
     rng, cells = np.random.default_rng(options.seed), _CELLS_PER_REGION * options.d
     knots = Interpolation(constant(_features(rng, cells + 1, options.actions, options.d)))
-    model = Continuum(knots, _emission(rng, cells, options.d), rng.random(options.d), start=0.5)
+    steps, d = options.steps, options.d
+    require_memory(48 * (steps or 1) * d * cells, "the dynamics", "Use fewer steps or dimensions.")
+    emissions, reward_weights = _stages(partial(_dynamics, rng, cells, d, steps), steps or 1)
+    model, horizon = Continuum(knots, emissions, reward_weights, 0.5, steps), steps or HORIZON
+    # The certificate through the features needs dynamics that are alike at every step.
     return Problem(
-        "continuous-linear-mdp", model, Horizon(HORIZON), (0.0, 1.0), features=knots, linear=True
+        "continuous-linear-mdp",
+        model,
+        Horizon(horizon),
+        (0.0, 1.0),
+        features=knots,
+        linear=not steps,
     )
 
 
 def linear_mixture_mdp(options: MixtureOptions) -> Problem:
     """Transitions that are an unknown mixture of d known sparse models, for ucrl-vtr."""
-    choices, terms = options.states * options.actions, options.d * _SUCCESSORS
-    require_table(options.states, choices * terms, _SMALLER)
+    states, actions, d, stages = options.states, options.actions, options.d, options.steps or 1
+    choices, terms = states * actions, d * _SUCCESSORS
+    require_table(stages * states, stages * choices * terms, _SMALLER)
     rng = np.random.default_rng(options.seed)
-    next_state = rng.integers(options.states, size=choices * terms, dtype=np.int32)
-    mass = rng.dirichlet(np.ones(_SUCCESSORS), choices * options.d).ravel()
-    model = np.tile(np.arange(options.d, dtype=np.int32).repeat(_SUCCESSORS), choices)
-    theta = rng.dirichlet(np.ones(options.d))
-    # A state's worth outweighs an action's, so the best move depends on where it leads.
-    worth = rng.random((options.states, 1))
-    rewards = 0.9 * worth + 0.1 * rng.random((options.states, options.actions))
-    state, action = np.divmod(np.arange(choices).repeat(terms), options.actions)
-    outcomes = next_state, theta[model] * mass, rewards[state, action]
-    rows = Rows(state, action, *outcomes, range(options.states), range(options.actions))
-    first_term = np.arange(choices + 1) * terms
-    known = BaseModels(np.zeros(choices, np.int32), first_term, model, next_state, mass, options.d)
-    return Problem.from_rows(
-        "linear-mixture-mdp", rows, 0, horizon=HORIZON, reward_range=(0, 1), base_models=known
-    )
+    next_state = rng.integers(states, size=choices * terms, dtype=np.int32)
+    mass = rng.dirichlet(np.ones(_SUCCESSORS), choices * d).ravel()
+    model = np.tile(np.arange(d, dtype=np.int32).repeat(_SUCCESSORS), choices)
+
+    def dynamics() -> tuple[Floats, Floats]:
+        # A state's worth outweighs an action's, so the best move depends on where it leads.
+        theta, worth = rng.dirichlet(np.ones(d)), rng.random((states, 1))
+        return theta, 0.9 * worth + 0.1 * rng.random((states, actions))
+
+    theta, rewards = _stages(dynamics, stages)
+    step, term = np.divmod(np.arange(stages * choices * terms), choices * terms)
+    state, action = np.divmod(term // terms, actions)
+    next_state, mass, model = next_state[term], mass[term], model[term]
+    outcomes = next_state, theta[step, model] * mass, rewards[step, state, action]
+    rows = Rows(state, action, *outcomes, range(states), range(actions))
+    rows = replace(rows, step=step if options.steps else None)
+    horizon = options.steps or HORIZON
+    problem = Problem.from_rows("linear-mixture-mdp", rows, 0, horizon, reward_range=(0, 1))
+    reached = problem.finite().space.rows(step + 1, next_state).astype(np.int32)
+    block, first_term = step[::terms].astype(np.int32), np.arange(stages * choices + 1) * terms
+    return replace(problem, base_models=BaseModels(block, first_term, model, reached, mass, d))
 
 
 def _linear(name: str, options: LinearOptions, players: int) -> Problem:
     states, d = options.states, options.d
     rng = np.random.default_rng(options.seed)
     features = _features(rng, states, options.actions, d)
-
-    def dynamics() -> tuple[Floats, Floats]:
-        emission, reward_weights = _emission(rng, states, d), rng.random(d)
-        return rng.permutation(emission) if options.steps else emission, reward_weights
-
+    dynamics = partial(_dynamics, rng, states, d, options.steps)
     return _factored(name, features, players, options.steps, dynamics)
+
+
+def _dynamics(
+    rng: np.random.Generator, states: int, d: int, steps: int | None
+) -> tuple[Floats, Floats]:
+    """μ and θ. Where each step has its own, its causes lead to other regions too."""
+    emission, reward_weights = _emission(rng, states, d), rng.random(d)
+    return rng.permutation(emission) if steps else emission, reward_weights
+
+
+def _stages(dynamics: Callable[[], tuple[Floats, Floats]], count: int) -> tuple[Floats, Floats]:
+    transitions, rewards = zip(*(dynamics() for _ in range(count)), strict=True)
+    return np.array(transitions), np.array(rewards)
 
 
 def _factored(
@@ -160,9 +188,7 @@ def _factored(
     owner = np.where(np.arange(states) % players == 0, MAX, MIN).astype(np.int8)
     if steps is not None:
         require_table(steps * states, steps * states * actions * states, _SMALLER)
-        emissions, reward_weights = map(
-            np.array, zip(*(dynamics() for _ in range(steps)), strict=True)
-        )
+        emissions, reward_weights = _stages(dynamics, steps)
         chances = np.einsum("sad,hdt->hsat", by_state, emissions)
         rewards = np.einsum("sad,hd->hsa", by_state, reward_weights).clip(0, 1)
         return from_arrays(

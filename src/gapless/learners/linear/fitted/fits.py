@@ -15,8 +15,8 @@ import numpy as np
 
 from gapless._base.archives import Header, shaped, write_policy_archive
 from gapless._base.arrays import Arrays, Ints
-from gapless._base.errors import ProblemError, SettingError
-from gapless.learners.linear.feature_maps import FeatureFunction
+from gapless._base.errors import ProblemError
+from gapless.learners.linear.feature_maps import FeatureFunction, needs_its_function
 from gapless.learners.linear.fitted.coders import Coder
 from gapless.learners.linear.fitted.reading import Point, Reader, Singles
 from gapless.learners.linear.policies import Mixture, action_named
@@ -212,7 +212,7 @@ def read_fitted(
     if fits[0].coder is not None:
         function = None
     elif not callable(function):
-        raise SettingError(f"{path} was learned with a feature function. Pass it as features=….")
+        raise needs_its_function(path)
     names = header["action_names"]
     actions = None if names is None else list(map(action_named, names))
     reader = Reader(function, actions is not None, header["categories"], length)
