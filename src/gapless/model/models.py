@@ -142,7 +142,7 @@ class LowRank:
 
 @dataclass(frozen=True, eq=False)
 class Continuum:
-    """Each μ_j is uniform between neighbouring knots. One *stage* serves all steps, or each has its own."""
+    """Each μ_j is uniform between neighbouring knots. All steps share a *stage*, or none do."""
 
     features: Interpolation
     emission: Floats  # [stages, d, knots − 1], the chance of each cell between two knots

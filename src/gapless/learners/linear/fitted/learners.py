@@ -166,7 +166,9 @@ class FittedLearner(Learner):
         self._episodes[-1] += 1
         self._payoffs.end_episode()
         moves, episodes = len(self.memory), sum(self._episodes)
-        if moves == self._planned or moves < (1 + self._patience) * self._planned:
+        # Episodes count too, or a plan that fails at once would last the longest.
+        growth = max(moves / max(1, self._planned), episodes / max(1, self._planned_episodes))
+        if moves == self._planned or (self._planned and growth < 1 + self._patience):
             return UNCHANGED
         recipe = self._recipe.hoping(self._payoffs.ceiling()) if self._adapts else self._recipe
         rng = generator(self.plan.seed, Purpose.LEARNER, moves)
@@ -289,7 +291,7 @@ class FittedPlusPlus(FittedLearner):
         size = used.get("waves") or used.get("tilings", 1) * used.get("grid", 0) ** length or length
         patience, plans = self._setting("replan_patience", 0.1), float(self.plan.episodes)
         if patience:
-            plans = min(plans, 1 + math.log(self.plan.steps) / math.log1p(patience))
+            plans = min(plans, 1 + math.log(self.plan.steps * plans) / math.log1p(patience))
         rows = 1 if reader.function else len(actions) + 1
         return bool(4 * rows * size * (size + 2 * _LONGEST_PASS) * plans <= MIXTURE_BYTES)
 
