@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCHMARKS ?= speed growth regret held_out start footprint certificates false_alarms contexts widths generative parallel linear unlisted learners loading decisions decision_errors
+BENCHMARKS ?= speed growth regret held_out start footprint certificates false_alarms contexts widths generative parallel linear unlisted study_intervals learners loading decisions decision_errors
 BIN := .venv/bin
 # uv lives inside the environment that it manages, so a sync must leave it there.
 SYNC := $(BIN)/uv sync --frozen --inexact --quiet

@@ -58,17 +58,16 @@ def test_a_quick_run_gives_every_claim_its_findings_and_its_figure(command, tmp_
     assert list(claims) == list(CLAIMS)
     assert all(claims.values())
     verdicts = {one["verdict"] for some in claims.values() for one in some}
-    assert verdicts == {"seen", "not seen", "not tested"}
+    assert verdicts >= {"seen", "not seen"}
     # With no bonus, the three linear learners have linear regret, and no learner is unchanged.
     growth = [(one["estimate"], one["control"]["estimate"]) for one in claims["log-regret"]]
     assert all(own != greedy for own, greedy in growth)
     assert [greedy for _, greedy in growth[2:]] == pytest.approx([1, 1, 1], abs=0.05)
-    # These hold at any size: the paper's constants keep Q* bracketed, and M = 16,384 is the floor.
-    assert [one["estimate"] for one in claims["optimism"] if one["preset"] == "paper"] == [0, 0]
+    # At any size, the paper's constants keep Q* bracketed.
+    assert [one["estimate"] for one in claims["optimism"] if one["preset"] == "paper"] == [0]
     # Three seeds can never show that failures are rare.
     causes = [one["cause"] and one["cause"]["kind"] for one in claims["optimism"]]
-    assert causes == [None, "the theorem does not predict it", None] * 2
-    assert claims["rounds"][-1]["verdict"] == "not tested"
+    assert causes == [None, *["the theorem does not predict it", None] * 2]
 
     assert json.loads((tmp_path / "summary.json").read_text())["claims"] == printed["claims"]
     assert {path.stem for path in (tmp_path / "figures").glob("*.pdf")} == set(CLAIMS)
@@ -82,7 +81,7 @@ def test_a_quick_run_gives_every_claim_its_findings_and_its_figure(command, tmp_
 def test_one_claim_prints_a_table_and_keeps_earlier_results(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = command.text("reproduce", "gap-identity", "--quick")
-    assert printed.count("gap sum / regret") == 2
+    assert printed.count("gap sum / regret") == 1
     assert "Saved in gap-identity-quick-results" in printed
     assert "already holds results" in command.refusal("reproduce", "gap-identity", "--quick")
     assert "Did you mean 'log-regret'?" in command.refusal("reproduce", "logregret")

@@ -81,11 +81,11 @@ def test_only_regret_like_one_over_the_gap_is_seen():
 @pytest.mark.parametrize(
     ("powers", "expected"),
     [
-        ((2.5, 1.5, 1.5), ["not tested", "not tested", "not tested", "not tested"]),
-        ((1.0, 2.5, 1.5), ["not tested", "not seen", "not tested", "not seen"]),
+        ((2.5, 1.5, 1.5), ["not tested"]),
+        ((1.0, 2.5, 1.5), ["not seen"]),
     ],
 )
-def test_scaling_is_held_to_each_bound_and_to_their_order(powers, expected):
+def test_scaling_is_held_to_the_order_of_the_bounds(powers, expected):
     d = np.array(scaling.SIZES["d"])
     regrets = {name: noisy(d, d**p) for name, p in zip(scaling.BOUNDS["d"], powers, strict=True)}
     score = scaling.score_scaling("d", regrets)
@@ -115,31 +115,25 @@ def test_constant_regret_is_told_from_logarithmic_and_linear_from_a_root(near, f
 
 
 def test_the_mixture_tells_one_over_epsilon_from_its_square_and_from_never():
-    x = np.geomspace(1, 1e8, 801)
-    scores = [scaling.score_mixture(noisy(x, y)) for y in (np.log(x + 1), np.sqrt(x), x / 50)]
-    assert [verdicts(score) for score in scores] == [["not tested"], ["not seen"], ["not seen"]]
-    assert scores[1].findings[0].measured.estimate == pytest.approx(2, abs=0.01)
+    scores = [scaling.score_mixture(noisy(K, y), LINE) for y in (np.log(K), np.sqrt(K), K / 50)]
+    assert [verdicts(score) for score in scores] == [["seen"], ["not seen"], ["not seen"]]
+    assert scores[1].findings[0].measured.estimate == pytest.approx(-0.5)
 
 
-def test_a_mixture_must_stay_accurate():
-    episodes = np.array([1.0, 10, 100, 1000])
-    assert scaling.episodes_needed(episodes, np.array([0, 0, 20, 20]), 0.1) == 1000
-    assert scaling.episodes_needed(episodes, np.zeros(4), 0.1) == 1
-
-
-def test_rounds_must_fall_like_one_over_m_and_reach_the_floor():
+def test_rounds_must_fall_like_one_over_m():
     m = np.array(scaling.AGENTS)
     switches = noisy(m, np.full(len(m), 100))
     fast, slow = noisy(m, 100 + 1e5 / m), noisy(m, 100 + 1e5 / np.sqrt(m))
-    assert verdicts(scaling.score_rounds(fast, switches, slow)) == ["seen", "not tested"]
-    assert verdicts(scaling.score_rounds(slow, switches, slow)) == ["not seen"] * 2
+    assert verdicts(scaling.score_rounds(fast, switches, slow)) == ["seen"]
+    assert verdicts(scaling.score_rounds(slow, switches, slow)) == ["not seen"]
 
 
 @pytest.mark.parametrize(
     ("factors", "expected"),
     [
-        ((1, 1.1), ["seen", "not tested"]),
-        ((1.1, 0.9), ["not seen", "not seen"]),
+        ((1, 1.1), ["seen"]),
+        ((1, 1), ["not tested"]),
+        ((1.1, 0.9), ["not seen"]),
     ],
 )
 def test_the_gap_identity(factors, expected):

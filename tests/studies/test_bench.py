@@ -224,5 +224,5 @@ def test_an_algorithm_has_one_colour_in_every_chart():
     assert line.label.startswith("nash-q, log-log slope")
 
 
-def test_an_interval_that_ends_at_zero_shows_no_rounding():
-    assert mean_interval(np.array([0.7, 0, 0, 0, 0, 0, 0, 0, 0, 0.1])).low == 0
+def test_a_mean_of_zero_shows_no_rounding():
+    assert mean_interval(np.array([0.1, 0.2, -0.3])).estimate == 0

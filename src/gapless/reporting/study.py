@@ -10,7 +10,6 @@ from gapless.experiments.studies.spec import value_text
 from gapless.reporting.numbers import listing, number
 
 _DIGITS = 4
-_FEW_SEEDS = 10
 _MOST_NAMED = 10
 HEADINGS = {
     "greedy_value": "greedy value",
@@ -53,8 +52,7 @@ def about_intervals(results: Results) -> str:
     seeds = len(results.study.seeds)
     if seeds == 1:
         return "One seed gives no intervals."
-    caution = f" With fewer than {_FEW_SEEDS} seeds they run narrow." if seeds < _FEW_SEEDS else ""
-    return f"Means over {seeds:,} seeds, with {LEVEL:.0%} bootstrap intervals.{caution}"
+    return f"Means over {seeds:,} seeds, with {LEVEL:.0%} bootstrap intervals."
 
 
 def problem_table(results: Results, cells: Sequence[Cell]) -> Table:

@@ -63,7 +63,11 @@ def summary(results: Results) -> dict[str, object]:
         "slopes": results.slopes.to_dicts(),
         "tuned": plain({label: tuned._asdict() for label, tuned in results.tuned.items()}),
         "unlike": {label: unlike(results, cells) for label, cells in results.by_problem().items()},
-        "intervals": {"method": "percentile bootstrap", "level": LEVEL, "resamples": RESAMPLES},
+        "intervals": {
+            "method": "stretched percentile bootstrap",
+            "level": LEVEL,
+            "resamples": RESAMPLES,
+        },
         "failures": [failure._asdict() for failure in results.failures],
         **provenance(results),
     }

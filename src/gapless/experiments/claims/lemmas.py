@@ -30,22 +30,28 @@ IDENTITY_STUDY = {
     "episodes": 20_000,
     "seeds": 40,
 }
-EQUAL, NO_LESS = Limits(0.98, 1.02), Limits(least=1)
-_ANY_PLAY = "The inequality holds for any play in any game, so no run can be its control."
+EQUAL = Limits(0.98, 1.02)
 
+_LONG_GAME = {"name": "gap-game", "episodes": 1_000_000}  # enough for the paper's bracket to narrow
 OPTIMISM_STUDY = {
     "problems": [
-        {"name": "gap-game", "episodes": 1_000_000},  # enough for the paper's bracket to narrow
+        _LONG_GAME,
         {"name": LINEAR_GAP, "label": "linear MDP"},
     ],
     "algorithms": [
         {"name": "nash-q", "only": ["gap-game"]},
         {"name": "lsvi-ucb++", "only": ["linear MDP"]},
     ],
-    "preset": ["paper", "practical"],
     "regret": "exact",
     "episodes": 10_000,
     "seeds": 40,
+}
+# Under its paper's constants, the bracket of lsvi-ucb++ stays the whole range, and tests nothing.
+PAPER_STUDY = {
+    **OPTIMISM_STUDY,
+    "problems": [_LONG_GAME],
+    "algorithms": ["nash-q"],
+    "preset": "paper",
 }
 EQUILIBRIUM_STUDY = {
     "problems": [{"name": LINEAR_GAP, "label": "linear game", "options": {"players": 2}}],
@@ -72,7 +78,6 @@ def score_identity(mdp: tuple[Samples, Samples], game: tuple[Samples, Samples]) 
     figure, control = "gap sum / regret", Control("a game", in_game)
     findings = [
         Finding(f"{mdp[0].label} on {_MDP}", figure, in_mdp, EQUAL, control=control),
-        Finding(f"{game[0].label} on {_GAME}", figure, in_game, NO_LESS, by_construction=_ANY_PLAY),
     ]
     exhibits = []
     for problem, (regret, gap_sum) in {_MDP: mdp, _GAME: game}.items():
@@ -157,11 +162,11 @@ def _test_identity(lab: Lab) -> Score:
 
 def _test_optimism(lab: Lab) -> Score:
     presets: dict[str, dict[str, Samples]] = {}
-    for cell, samples in lab.probe(OPTIMISM_STUDY, _outside_and_width).items():
-        presets.setdefault(cell.algorithm.name, {})[cell.request.preset] = samples
-    practical = {**OPTIMISM_STUDY, "preset": "practical"}
-    wider = lab.probe(practical, _outside_and_width, partial(widened, factor=_WIDENING))
-    greedy = lab.probe(practical, _outside_and_width, without_bonus)
+    for study in (PAPER_STUDY, OPTIMISM_STUDY):
+        for cell, samples in lab.probe(study, _outside_and_width).items():
+            presets.setdefault(cell.algorithm.name, {})[cell.request.preset] = samples
+    wider = lab.probe(OPTIMISM_STUDY, _outside_and_width, partial(widened, factor=_WIDENING))
+    greedy = lab.probe(OPTIMISM_STUDY, _outside_and_width, without_bonus)
     rows = zip(presets.items(), wider.values(), greedy.values(), strict=True)
     return Score.joined([score_optimism(name, own, *others) for (name, own), *others in rows])
 
@@ -173,10 +178,10 @@ def _test_equilibrium(lab: Lab) -> Score:
 
 
 GAP_IDENTITY = Claim(
-    "The expected gap sum equals the regret in an MDP, and is no less in a game",
+    "The expected gap sum equals the regret in an MDP",
     "Dou, Lemma 1",
     "The gaps of the moves played are added up, and divided by the exact regret of the same runs. "
-    "In a game the two players' mistakes cancel in the regret, and not in the gap sum.",
+    "The control is a game, where the players' mistakes cancel in the regret alone.",
     _test_identity,
 )
 OPTIMISM = Claim(

@@ -5,9 +5,6 @@ that it needs to find a good policy.
 from collections.abc import Mapping
 from functools import partial
 
-import numpy as np
-
-from gapless._base.arrays import Floats
 from gapless.experiments.claims.findings import (
     Control,
     Exhibit,
@@ -17,10 +14,18 @@ from gapless.experiments.claims.findings import (
     Samples,
     Score,
 )
-from gapless.experiments.claims.lab import Claim, Lab, curves, finals, sweep, widened
-from gapless.experiments.claims.problems import LINEAR_GAP
+from gapless.experiments.claims.lab import (
+    NO_BONUS,
+    Claim,
+    Lab,
+    curves,
+    finals,
+    sweep,
+    widened,
+    without_bonus,
+)
+from gapless.experiments.claims.problems import HIDDEN_GAP, LINEAR_GAP
 from gapless.experiments.studies.cells import Cell
-from gapless.experiments.studies.intervals import ratio
 
 BOUNDS = {
     "d": {"lsvi-ucb": 3, "ucrl-vtr": 2, "lsvi-ucb++": 2},
@@ -32,26 +37,17 @@ _ONLY_UPPER_BOUNDS = (
     "Table 1 orders upper bounds, and all three learners are far below theirs. It also leaves out "
     "Theorem 4.1's term d⁶H⁷, which at these sizes is over 1,000 times its d²H⁴/gap."
 )
-_RANDOM_PASSES = (
-    "Random play would pass too: its regret here does not depend on d, and is linear in the "
-    "horizon."
-)
 _OURS = "lsvi-ucb++"
 _FACTORS = (0.5, 1, 2, 4)  # times the practical beta
 _HELD_OUT = 1_000  # the seed for tuning
 MIXTURE_STUDY = {
-    "problems": [{"name": LINEAR_GAP, "label": "linear MDP"}],
+    "problems": [{"name": HIDDEN_GAP, "label": "linear MDP"}],
     "algorithms": ["lsvi-ucb++"],
     "regret": "exact",
-    "episodes": 300_000,
+    "episodes": 100_000,
     "seeds": 20,
 }
-ACCURACIES = np.geomspace(0.1, 0.001, 7)
-NEARER_ONE_THAN_TWO = Limits(most=1.5)
-_ARITHMETIC = (
-    "Once regret has stopped at R, the mixture needs R/ε episodes, so the exponent is 1 by "
-    "arithmetic. The claim that can fail is log-regret."
-)
+NEARER_ONE_THAN_TWO = Limits(most=-0.67)  # as K ∝ 1/ε^1.5 gives
 AGENTS = [1, 2, 4, 8, 16, 64, 256, 1024, 4096, 16384]
 ROUNDS_STUDY = {
     "regret": "exact",
@@ -61,7 +57,6 @@ ROUNDS_STUDY = {
     "seeds": 10,
 }
 NEAR_MINUS_ONE = Limits(-1.1, -0.9)
-AT_THE_FLOOR = Limits(1, 1.5)
 _FEW_AGENTS = 64
 _CONTROL_AGENTS = [1, 4]  # few, since it plays M episodes for each one that it uses
 RESTLESS_STUDY = {
@@ -70,24 +65,14 @@ RESTLESS_STUDY = {
     "algorithms": [{"name": _OURS, "settings": {"replan_growth": 0}}],
     "seeds": 3,
 }
-_ONE_ROUND_EACH = (
-    "Each switch ends a round, and so many agents supply all the episodes in a few more."
-)
 
 
 def score_scaling(axis: str, regrets: Mapping[str, Samples]) -> Score:
-    """Each exponent against its bound, and lsvi-ucb++ against those whose bound it improves on."""
+    """lsvi-ucb++ against those whose bound it improves on.
+
+    The bounds themselves are not scored, since even random play is within them here.
+    """
     bounds = BOUNDS[axis]
-    within = [
-        Finding(
-            name,
-            f"exponent of {axis}",
-            regret.exponent(),
-            Limits(most=bounds[name]),
-            by_construction=_RANDOM_PASSES,
-        )
-        for name, regret in regrets.items()
-    ]
     improved = [
         Finding(
             f"{_OURS} less {name}",
@@ -99,7 +84,7 @@ def score_scaling(axis: str, regrets: Mapping[str, Samples]) -> Score:
         for name, regret in regrets.items()
         if bounds[name] > bounds[_OURS]
     ]
-    return Score([*within, *improved], [Exhibit("", axis, "regret", list(regrets.values()))])
+    return Score(improved, [Exhibit("", axis, "regret", list(regrets.values()))])
 
 
 def scaling_study(axis: str, seed: int, seeds: int) -> dict[str, object]:
@@ -140,40 +125,29 @@ def _test_axis(lab: Lab, axis: str) -> Score:
 
 
 SCALING = Claim(
-    "Regret grows within d³H⁵ for lsvi-ucb, d²H⁵ for ucrl-vtr and d²H⁴ for lsvi-ucb++",
+    "lsvi-ucb++, with the bound d²H⁴, scales better than lsvi-ucb (d³H⁵) and ucrl-vtr (d²H⁵)",
     "Zhang, Table 1",
     "At a fixed gap, d and the horizon are swept in turn, and final regret is fitted by c·size^p. "
     "At each size, each algorithm's beta is the best of four, on another problem and other seeds. "
-    "The table compares upper bounds. A row with “less” asks if its order shows in practice.",
+    "The table compares upper bounds. Each row asks if their order shows in practice.",
     lambda lab: Score.joined([_test_axis(lab, axis) for axis in SIZES]),
 )
 
 
-def episodes_needed(episodes: Floats, regret: Floats, accuracy: float) -> float:
-    """The first point from which the mixture stays within `accuracy`, or NaN if there is none.
-
-    The mixture draws one of the K policies played, so it falls short of V* by exactly regret/K.
-    """
-    failing = np.flatnonzero(regret / episodes > accuracy)
-    return float(np.r_[episodes, np.nan][failing.max(initial=-1) + 1])
-
-
-def score_mixture(regret: Samples) -> Score:
-    needed = [[episodes_needed(regret.x, run, e) for e in ACCURACIES] for run in regret.values]
-    samples = Samples(regret.label, 1 / ACCURACIES, np.array(needed))
+def score_mixture(regret: Samples, greedy: Samples) -> Score:
+    """The mixture draws one of the K policies played, so it falls short of V* by regret/K."""
+    ours, control = (one._replace(values=one.values / one.x) for one in (regret, greedy))
     finding = Finding(
         regret.label,
-        "exponent of 1/ε",
-        samples.exponent(),
+        "exponent of K",
+        ours.exponent(),
         NEARER_ONE_THAN_TWO,
-        by_construction=_ARITHMETIC,
+        control=Control(NO_BONUS, control.exponent()),
     )
-    relative, first = samples.x / samples.x[0], samples.values[:, 0].mean()
-    guides = [
-        Guide("1/ε", samples.x, first * relative),
-        Guide("1/ε²", samples.x, first * relative**2),
-    ]
-    return Score([finding], [Exhibit("", "1/ε", "episodes needed", [samples], guides)])
+    relative, first = ours.x / ours.x[0], ours.values[:, 0].mean()
+    guides = [Guide("1/K", ours.x, first / relative), Guide("1/√K", ours.x, first / relative**0.5)]
+    samples = [ours, control._replace(label=NO_BONUS)]
+    return Score([finding], [Exhibit("", "episodes, K", "shortfall, ε", samples, guides)])
 
 
 def score_rounds(rounds: Samples, switches: Samples, restless: Samples) -> Score:
@@ -181,32 +155,18 @@ def score_rounds(rounds: Samples, switches: Samples, restless: Samples) -> Score
     control = Control("a switch every episode", restless.exponent())
     few = rounds.x <= _FEW_AGENTS
     speed_up = Samples(rounds.label, rounds.x[few], rounds.values[:, few]).exponent()
-    floor = ratio(rounds.values[:, -1], switches.values[:, -1])
-    findings = [
-        Finding(
-            f"up to {_FEW_AGENTS} agents",
-            "exponent of M",
-            speed_up,
-            NEAR_MINUS_ONE,
-            control=control,
-        ),
-        Finding(
-            f"{rounds.x[-1]:,.0f} agents",
-            "rounds per switch",
-            floor,
-            AT_THE_FLOOR,
-            by_construction=_ONE_ROUND_EACH,
-        ),
-    ]
+    subject = f"up to {_FEW_AGENTS} agents"
+    findings = [Finding(subject, "exponent of M", speed_up, NEAR_MINUS_ONE, control=control)]
     guide = Guide("1/M", rounds.x[:-2], rounds.values[:, 0].mean() / rounds.x[:-2])
     samples = [switches._replace(label="switches"), rounds._replace(label="rounds")]
     return Score(findings, [Exhibit("", "agents, M", "count", samples, [guide])])
 
 
 def _test_mixture(lab: Lab) -> Score:
-    results = lab.run(MIXTURE_STUDY)
-    (cell,) = results.outcomes
-    return score_mixture(curves(results, cell, "regret", decades=6, points=601))
+    both = lab.run(MIXTURE_STUDY), lab.run(MIXTURE_STUDY, without_bonus)
+    return score_mixture(
+        *(curves(one, next(iter(one.outcomes)), "regret", decades=2) for one in both)
+    )
 
 
 def _test_rounds(lab: Lab) -> Score:
@@ -219,8 +179,8 @@ def _test_rounds(lab: Lab) -> Score:
 MIXTURE = Claim(
     "The mixture policy needs about 1/ε episodes, not 1/ε²",
     "Zhang, Corollary 4.2",
-    "The mixture of the first K policies falls short of V* by exactly regret/K. The episodes after "
-    "which it stays within ε, for ε from 0.1 to 0.001, are fitted by c·(1/ε)^p.",
+    "The mixture of the first K policies falls short of V* by exactly regret/K. Over the last two "
+    "decades, that is fitted by c·K^p. The figure is p: −1 as claimed, and −1/2 for 1/ε².",
     _test_mixture,
 )
 ROUNDS = Claim(
@@ -228,6 +188,6 @@ ROUNDS = Claim(
     "Zhang, Theorem 4.3",
     "M agents supply lsvi-ucb++ with a fixed number of episodes. Those that it uses are "
     "distributed as one agent's are, so every M reaches the same accuracy. Rounds are fitted by "
-    "c·M^p for few agents, and divided by the switches for the most.",
+    "c·M^p for few agents. The floor is only drawn, since each switch ends a round by design.",
     _test_rounds,
 )

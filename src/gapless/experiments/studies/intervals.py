@@ -1,6 +1,7 @@
 """Bootstrap intervals over seeds. The resampling is seeded, so a study has one answer.
 
-These are percentile intervals. They are estimates, and run narrow with fewer than ten seeds.
+These are percentile intervals, stretched about the estimate to the width of Student's. Without
+that they would hold the mean 75% of the time with three seeds, and 90% with ten. They are estimates.
 """
 
 import warnings
@@ -93,4 +94,8 @@ def ends_of_mean(values: Floats, statistic: Callable[[Floats], Floats] = np.asar
         )
     # SciPy's quantile can round to just outside values that are all equal.
     resampled = found.bootstrap_distribution
-    return np.clip(found.confidence_interval, resampled.min(axis=-1), resampled.max(axis=-1))
+    ends = np.clip(found.confidence_interval, resampled.min(axis=-1), resampled.max(axis=-1))
+    # Resamples vary by √((n − 1)/n) of the standard error, which is itself only estimated.
+    tail, estimate = (1 + LEVEL) / 2, statistic(values[:1] + spread.mean(axis=0))[0]
+    stretch = stats.t.ppf(tail, seeds - 1) / stats.norm.ppf(tail) * (seeds / (seeds - 1)) ** 0.5
+    return estimate + stretch * (ends - estimate)
