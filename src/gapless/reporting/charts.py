@@ -35,6 +35,8 @@ class Line:
     def over_seeds(label: str, x: Floats, values: Floats, colour: int, stroke: Stroke) -> "Line":
         """The mean of `values` [seeds, points], with its bootstrap interval as the band."""
         band = ends_of_mean(values) if len(values) > 1 else None
+        if band is not None and values.min() >= 0:  # as for a loss or a count
+            band = band.clip(min=0)
         return Line(label, x, values.mean(axis=0), band, colour, stroke)
 
 

@@ -22,8 +22,8 @@ _DISCOUNTED = "nash-q-discounted"
 _NARROWER = f"{_DISCOUNTED}, half the gaps"
 _CAUSES = {
     "nash-q": (
-        "Theorem 1 needs its own bonus. With the far smaller practical one, the seeds differ widely "
-        "at the narrowest gaps, so the interval is wide."
+        "Theorem 1 needs its own bonus. With the far smaller practical one, the seeds differ "
+        "widely at the narrowest gaps, so the interval is wide."
     ),
     _DISCOUNTED: (
         "Theorem 2 is an upper bound, which slower growth obeys. At the two widest gaps regret is "

@@ -1,7 +1,8 @@
 """Bootstrap intervals over seeds. The resampling is seeded, so a study has one answer.
 
 These are percentile intervals, stretched about the estimate to the width of Student's. Without
-that they would hold the mean 75% of the time with three seeds, and 90% with ten. They are estimates.
+that they would hold the mean 75% of the time with three seeds, and 90% with ten. They are still
+only estimates.
 """
 
 import warnings

@@ -28,7 +28,7 @@ _KEYS = ("problem", "algorithm", "seed")
 _TYPES = FIGURES | dict.fromkeys(("until_width", "option_discount"), pl.Float64)
 _TYPES |= dict.fromkeys(("option_horizon", "audit"), pl.Int64)
 _ASKED = ("preset", "agents", "opponent", "until_width", "audit", "known_support", "confidence")
-SIGNED = ("recent_return", "policy_value", "greedy_value")  # no other figure can be negative
+_SIGNED = ("recent_return", "policy_value", "greedy_value")  # no other figure can be negative
 _MORE_IS_BETTER = ("recent_return", "greedy_value")
 _TIED_DIGITS = 9  # exact values that agree this far are the same but for rounding
 
@@ -243,7 +243,7 @@ class Results:
         if not values:
             return None
         found = mean_interval(np.array(values, float))
-        return found._replace(low=0.0) if found.low < 0 and figure not in SIGNED else found
+        return found._replace(low=0.0) if found.low < 0 and figure not in _SIGNED else found
 
     def _sweep(self, over: str) -> Iterator[Trend]:
         lines: dict[str, dict[str, dict[float, Cell]]] = {}
