@@ -1,5 +1,7 @@
 """The linear learners on simulators with no list of states."""
 
+from enum import Enum
+
 import gymnasium
 import numpy as np
 import polars as pl
@@ -115,9 +117,16 @@ def test_scales_are_learned_where_a_box_has_none():
         assert codes.std(axis=0).max() > 0.1
 
 
+def test_limits_that_are_far_too_wide_count_as_none():
+    points = np.random.default_rng(0).random((50, 2), np.float32)
+    loose = Bumps.between(np.array([[-1e6, -2], [1e6, 2]]), 4).rescaled(points)
+    assert 1 / loose.scale == pytest.approx([np.ptp(points[:, 0]), 4])
+
+
 def test_any_observation_becomes_a_vector():
     seen = {"b": (np.eye(2), True), "a": 7, "action_mask": [1, 0]}
     assert flattened(seen).tolist() == [7, 1, 0, 0, 1, 1]
+    assert flattened(Enum("Mode", "IDLE BUSY").BUSY).tolist() == [0, 1]
     near, far = (
         abs(flattened("xo.xo.") - flattened(other)).sum() for other in ("xo.xox", "o.xo.x")
     )
@@ -339,7 +348,8 @@ def test_a_run_resumed_at_every_stretch_ends_the_same(problem, named, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [([np.nan], "NaN"), ([0.1, 0.1], "always of the same length")]
+    ("fault", "words"),
+    [([np.nan], "^The features hold NaN"), ([0.1, 0.1], "^The feature function returned 2")],
 )
 def test_features_that_go_wrong_leave_the_checkpoint(fault, words, tmp_path):
     reply = [[1.0]]

@@ -24,6 +24,10 @@ class ProblemError(GaplessError, ValueError):
     """A problem, policy or log is malformed, or cannot answer what was asked of it."""
 
 
+class FeatureError(ProblemError):
+    """A state has no usable features. That is no fault of the simulator that reached it."""
+
+
 class SettingError(GaplessError, ValueError):
     """A name, option or setting is unknown or out of range."""
 

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from gapless._base.arrays import Floats, as_number, weighted_sum
 from gapless._base.copies import Copies, Original
-from gapless._base.errors import ProblemError, SettingError, SimulatorError
+from gapless._base.errors import FeatureError, ProblemError, SettingError, SimulatorError
 from gapless._base.options import option, problem_option
 from gapless._base.reach import reachable
 from gapless._base.user_code import Watchdog
@@ -240,6 +240,8 @@ class GuardedSimulator:
 
 
 def impossible_state(simulator: str, error: ProblemError) -> SimulatorError:
+    if isinstance(error, FeatureError):
+        return SimulatorError(str(error))
     return SimulatorError(f"{simulator} returned a state it cannot have. {error}")
 
 

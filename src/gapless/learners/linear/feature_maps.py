@@ -13,8 +13,8 @@ from pydantic import Field
 from gapless._base.arrays import Floats, Ints, groups
 from gapless._base.errors import (
     USER_FAULTS,
+    FeatureError,
     GaplessError,
-    ProblemError,
     SettingError,
     SimulatorError,
     unknown,
@@ -142,7 +142,7 @@ def function_rows(function: FeatureFunction, state: object, actions: Sequence[Ha
             "It must take a state and an action, and return a vector of numbers."
         ) from error
     if batch.ndim != 2 or len(batch) != len(actions) or not batch.size:
-        raise ProblemError(
+        raise FeatureError(
             f"The feature function returned an array of shape {batch.shape} for {len(actions)} "
             "actions. As its second parameter is called `actions`, it must return a row for each."
         )
@@ -168,7 +168,7 @@ def _takes_all_actions(function: FeatureFunction) -> bool:
 def check_lengths(rows: Floats, quiet: bool = False, most: float = _LONGEST_FEATURE) -> bool:
     """Refuse features that are not numbers, and warn if ‖φ‖ > 1. Returns whether it is."""
     if not max(rows.max(), -rows.min()) <= most:
-        raise ProblemError(
+        raise FeatureError(
             "The features hold NaN, infinity or huge numbers. Scale them to ‖φ‖ ≤ 1."
         )
     longest = longest_length(rows)
@@ -228,7 +228,7 @@ def _tabulated(function: FeatureFunction, space: Space) -> Floats:
 def _stacked(vectors: list[Floats]) -> Floats:
     shapes = sorted({vector.shape for vector in vectors})
     if len(shapes) > 1 or len(shapes[0]) != 1 or shapes[0] == (0,):
-        raise ProblemError(
+        raise FeatureError(
             f"The feature function returned arrays of shape {' and '.join(map(str, shapes[:3]))}. "
             "Return one vector, always of the same length."
         )

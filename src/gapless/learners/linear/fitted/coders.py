@@ -19,6 +19,7 @@ from gapless.model.ridge import FEWER_FEATURES
 # As arrays, which NumPy takes faster than numbers. The last is the logarithm of a bump's least
 # height, since subnormal numbers would slow BLAS down.
 _ZERO, _ONE, _FAINTEST = (np.array(number, np.float32) for number in (0, 1, -20))
+_SLIVER = 1e-3  # of an axis; states that keep within this would all have the same features
 _LONG_WAVE, _SHORT_WAVE = 0.3, 1.5  # wave numbers, in inverse standard deviations of the states
 
 
@@ -58,7 +59,7 @@ class Coder:
 
 @dataclass(frozen=True, eq=False)
 class Grid(Coder):
-    """A grid between two corners. Where a corner is infinite, the states seen so far set it."""
+    """A grid between two corners. Where they are infinite or far too wide, the states set them."""
 
     corners: Floats  # [2, axes]
     grid: int
@@ -79,9 +80,11 @@ class Grid(Coder):
         return self.tilings * self.grid ** len(self.origin)
 
     def rescaled(self, points: Singles) -> Self:
-        is_open, ends = np.isinf(self.corners), self.corners
-        if is_open.any():
-            ends = np.where(is_open, _extremes(points).clip(*ends), ends)
+        seen = _extremes(points).clip(*self.corners)
+        is_loose = (seen[0] < seen[1]) & (
+            seen[1] - seen[0] < _SLIVER * np.diff(self.corners.T)[:, 0]
+        )
+        ends = np.where(np.isinf(self.corners) | is_loose, seen, self.corners)
         origin, scale = ends[0].astype(np.float32), _inverse(ends[1] - ends[0])
         is_same = np.array_equal(origin, self.origin) and np.array_equal(scale, self.scale)
         return self if is_same else replace(self, origin=origin, scale=scale)

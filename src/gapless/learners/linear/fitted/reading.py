@@ -4,6 +4,7 @@ import dataclasses
 import zlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gapless._base.errors import ProblemError
+from gapless._base.errors import FeatureError, ProblemError
 from gapless.learners.linear.feature_maps import FeatureFunction, check_lengths, function_rows
 from gapless.model.turns import MASK_KEYS, Turn
 
@@ -57,7 +58,7 @@ class Reader:
         if self.length is None and length:
             self.length = length
         elif self.function is not None:
-            raise ProblemError(
+            raise FeatureError(
                 f"The feature function returned {length} numbers, and {self.length} before. "
                 "Return one vector, always of the same length."
             )
@@ -67,7 +68,7 @@ class Reader:
             )
         else:
             others = "" if self.length is None else f", and others have {self.length}"
-            raise ProblemError(
+            raise FeatureError(
                 f"The default features need states of one size. {turn.observation!r:.200} comes "
                 f"to {length} numbers{others}. {_OWN_FEATURES}"
             )
@@ -86,6 +87,8 @@ def _parts(seen: Any) -> Iterator[NDArray[np.float64]]:
         yield sum(map(_letter, enumerate(seen)), np.zeros(_TEXT_AXES))
     elif isinstance(seen, Real | np.bool_):
         yield np.array([seen], np.float64)
+    elif isinstance(seen, Enum):
+        yield np.array([member is seen for member in type(seen)], np.float64)
     elif isinstance(seen, np.ndarray) and seen.dtype.kind in "biuf":
         yield seen.astype(np.float64).ravel()
     elif isinstance(seen, Mapping):
@@ -97,7 +100,7 @@ def _parts(seen: Any) -> Iterator[NDArray[np.float64]]:
     elif dataclasses.is_dataclass(seen):
         yield from _parts([getattr(seen, field.name) for field in dataclasses.fields(seen)])
     else:
-        raise ProblemError(
+        raise FeatureError(
             "The default features need states that are made of numbers and text, and one holds "
             f"{seen!r:.80}. {_OWN_FEATURES}"
         )
@@ -110,7 +113,7 @@ def _tensor(state: Any) -> NDArray[np.float64]:
         return np.array(state.observation_tensor())
     if kind.provides_information_state_tensor:
         return np.array(state.information_state_tensor())
-    raise ProblemError(f"OpenSpiel gives no tensor for {kind.short_name}. {_OWN_FEATURES}")
+    raise FeatureError(f"OpenSpiel gives no tensor for {kind.short_name}. {_OWN_FEATURES}")
 
 
 @lru_cache(2**14)
