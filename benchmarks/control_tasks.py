@@ -137,6 +137,6 @@ HELD_OUT = {
     "Inventory": Task(_limited(Inventory, 100), (-25, 90)),
     "Ferry": Task(_limited(Ferry, 100), (-2, 10)),
     "LunarLander": Task(
-        partial(gymnasium.make, "LunarLander-v3", max_episode_steps=300), (-200, 200)
+        partial(gymnasium.make, "LunarLander-v3", max_episode_steps=300), (-400, 400)
     ),
 }

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gapless._base.archives import Header, shaped, write_policy_archive
 from gapless._base.arrays import Floats, constant
-from gapless._base.errors import ProblemError, StorageError
+from gapless._base.errors import FeatureError, ProblemError, StorageError
 from gapless.learners.base import tabulate
 from gapless.learners.linear.feature_maps import FeatureFunction, check_lengths, function_rows
 from gapless.learners.linear.q_function import Cache, Plans, QFunction, Rule, place_of, read_state
@@ -68,7 +68,7 @@ class Observer:
         assert self.function is not None
         rows, size = function_rows(self.function, point, self.actions), code_shape(self.basis)[1]
         if rows.shape[1] != size:
-            raise ProblemError(
+            raise FeatureError(
                 f"The feature function returned {rows.shape[1]} numbers, and {size} before. "
                 "Return one vector, always of the same length."
             )
