@@ -1,11 +1,13 @@
 """The folders, studies, agents, policies and problems that the releases saved still open."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import gapless
 from gapless.reporting.manifest import Manifest
@@ -33,7 +35,13 @@ def test_a_finished_study_keeps_its_figures(release, tmp_path):
     study = shutil.copytree(STORED / release / "study", tmp_path / "study")
     results = gapless.compare(study / "study.toml", study / "finished", resume=True, workers=1)
     seconds = results.runs["seconds"].to_list()
-    assert_same({**cases.study_figures(results), "seconds": seconds}, recorded(release)["study"])
+    study = copy.deepcopy(recorded(release)["study"])
+    # The releases' intervals held the mean of two seeds half the time. Today's are stretched.
+    table, stretch = study["learning"]["table"], stats.t.ppf(0.975, 1) / stats.norm.ppf(0.975)
+    for end in ("regret_low", "regret_high"):
+        shift = 2**0.5 * stretch * np.subtract(table[end], table["regret"])
+        table[end] = (table["regret"] + shift).clip(min=0).tolist()
+    assert_same({**cases.study_figures(results), "seconds": seconds}, study)
 
 
 @each_release

@@ -74,7 +74,9 @@ def test_differences_are_paired_by_seed():
     row = results.differences.filter(figure="regret").row(0, named=True)
     assert (row["algorithm"], row["baseline"], row["seeds"]) == ("random", "nash-q", 6)
     assert row["difference"] == pytest.approx(change.mean())
-    assert change.min() < row["difference_low"] < row["difference_high"] < change.max()
+    assert (row["difference_low"], row["difference_high"]) == pytest.approx(
+        mean_interval(change)[1:]
+    )
 
 
 @pytest.mark.parametrize(

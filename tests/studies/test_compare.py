@@ -104,8 +104,11 @@ def test_the_table_holds_means_and_intervals_over_seeds():
         regrets = results.runs.filter(problem=row["problem"], algorithm=row["algorithm"])["regret"]
         assert row["regret"] == pytest.approx(regrets.mean())
         # Of three seeds, one resample in 27 is the least alone, which is more than 2.5%.
-        assert row["regret_low"] == pytest.approx(regrets.min())
-        assert row["regret_high"] == pytest.approx(regrets.max())
+        # The stretch is Student's 4.303 over 1.96, times √(3/2).
+        ends = regrets.mean() + 2.6887 * (regrets.sort().gather([0, 2]) - regrets.mean())
+        assert [row["regret_low"], row["regret_high"]] == pytest.approx(
+            ends.clip(0).to_list(), 1e-3
+        )
 
 
 def test_finished_runs_do_not_pile_up(monkeypatch):
