@@ -25,6 +25,6 @@ if __name__ == "__main__":
     for family in FAMILIES:
         lines = trends(*family)
         for seeds in (3, 5, 10, 30):
-            held = coverage(lines, seeds, 1000)
+            held = coverage(lines, seeds, 400)
             shares = ", ".join(f"{figure} {share:.1%}" for figure, share in held.items())
             print(f"{family[0]}, {seeds} seeds: {shares}", flush=True)
