@@ -63,10 +63,11 @@ def cpu_seconds():
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def by_turns(*works, repeats=3):
-    """The least time of each of `works`, and its last result."""
+def by_turns(*works, repeats=3, seconds=0.2):
+    """The least time of each of `works`, and its last result. Quick ones repeat for `seconds`."""
     times, results = [float("inf")] * len(works), [None] * len(works)
-    for _ in range(repeats):
+    until = cpu_seconds() + seconds
+    while (repeats := repeats - 1) >= 0 or cpu_seconds() < until:
         for at, work in enumerate(works):
             results[at], began = None, cpu_seconds()
             results[at] = work()
@@ -82,7 +83,10 @@ def storm_build(file, constants, formula):
 
 
 def storm_solve(model, asked, precision):
-    """The precision is relative. No policy is asked for."""
+    """The precision is relative. No policy is asked for.
+
+    A Markov chain goes to another solver, which is left at 1e-6, as it does not finish at 1e-12.
+    """
     environment = stormpy.environments.sound()
     environment.solver().min_max().precision = stormpy.Rational(precision)
     result = stormpy.model_checking(model, asked, environment=environment)
@@ -115,10 +119,9 @@ def side_by_side(file, constants, formula):
         lambda: storm_solve(*built, FINEST),
     )
     assert rough.error <= tolerance
-    for ours, theirs in ((rough, storm_rough), (exact, storm_exact)):
-        # Storm's bounds leave rounding out, which is what limits them at the finer precision.
-        allowed = PRECISION if ours is rough else 1e3 * FINEST
-        assert abs(ours.value - theirs) <= ours.error + allowed * abs(theirs)
+    finest = PRECISION if formula.startswith("P=") else FINEST
+    for ours, theirs, precision in ((rough, storm_rough, PRECISION), (exact, storm_exact, finest)):
+        assert abs(ours.value - theirs) <= ours.error + precision * abs(theirs)
         played = gapless.evaluate(problem, ours.policy)
         assert abs(played.value - ours.value) <= ours.error + played.error
     return (times[:2], times[2:], loading), (exact.states, exact.error)
@@ -127,6 +130,7 @@ def side_by_side(file, constants, formula):
 def dozen(folder, runs):
     show("gapless/Storm", "Solving to 1e-6", "By default, and to 1e-12", "Loading", "Our error")
     ratios = []
+    side_by_side(folder / DOZEN[0][0], *DOZEN[0][1:])  # imports what is needed
     for name, constants, formula in DOZEN:
         times, facts = zip(
             *(side_by_side(folder / name, constants, formula) for _ in range(runs)), strict=True

@@ -23,7 +23,7 @@ from gapless.model.table import Table
 
 EPSILON = float(np.finfo(np.float64).eps)
 _OUTCOMES_WORTH_A_THREAD = 100_000
-_MOST_SWEEPS = 300
+_MOST_SWEEPS, _SWEEPS_TO_HALVE = 300, 32
 _SETTLED = 1e-13
 _TIGHT = 1e-9  # an error within this share of a value is not worth more work
 _REWARDS_SAMPLED = 100_000
@@ -235,7 +235,8 @@ def settle(
 ) -> bool:
     """Value iteration in place. Returns whether the changes fell to `slack`, or to rounding.
 
-    Going `both_ways` carries news along a corridor, whichever way it is numbered.
+    Going `both_ways` carries news along a corridor, whichever way it is numbered. The changes must
+    then keep falling, whereas one way they may stay level until the news is through.
     """
     settled = True
     for group in range(len(order.first) - 1):
@@ -248,6 +249,7 @@ def settle(
 def _settle_group(
     table: Table, states: Ints, values: Floats, play: Ints, slack: float, both_ways: bool
 ) -> bool:
+    earlier = np.inf
     for count in range(_MOST_SWEEPS):
         change = largest = 0.0
         backward = both_ways and count % 2 == 0
@@ -258,6 +260,10 @@ def _settle_group(
             values[state] = value
         if len(states) == 1 or change <= slack + _SETTLED * largest:
             return True
+        if both_ways and count % _SWEEPS_TO_HALVE == 1:
+            if change > earlier / 2:
+                break
+            earlier = change
     return False
 
 

@@ -119,7 +119,7 @@ def solve_by_intervals(
     """The total reward, or None if the sweeps made too little progress.
 
     The error is the widest interval at `start`, so it covers both strategies too. With
-    `everywhere`, it is the widest that `start` can reach.
+    `everywhere`, it covers all that `start` can reach.
     """
     order, count = search_order(table), len(table.owner)
     sizes = np.diff(order.first)
@@ -129,8 +129,8 @@ def solve_by_intervals(
     share = min(tolerance, LARGEST_VALUE) / 2 / max(1, cyclic)
     if not _run(table, work, found, share):
         return None
-    error = found.width[start].max()
-    if everywhere and error < found.width.max():
+    error = (found.width if everywhere else found.width[start]).max()
+    if everywhere and error > max(tolerance, found.width[start].max()):
         error = found.width.max(where=reachable_states(table, start), initial=0.0)
     return Values(found.values, found.play, float(error))
 
