@@ -5,7 +5,9 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+import gapless
 from gapless.planning import systems
+from gapless.planning.chains import Chain
 from gapless.planning.systems import LinearSystem
 
 SIZE = 4_000
@@ -60,3 +62,15 @@ def test_factors_that_would_not_fit_in_memory_are_never_made(monkeypatch):
     monkeypatch.setattr(systems, "_MOST_ITERATIONS", 16)
     with pytest.raises(systems.SingularError):
         LinearSystem(corridor_with_exits()).solve((HERE == 0).astype(float))
+
+
+@pytest.mark.parametrize("leaving", [1e-3, 1e-40])
+def test_a_wide_chain_keeps_its_accuracy_however_rare_the_way_out(leaving):
+    """On a torus that every state leaves with the same chance, play lasts 1 over that chance."""
+    cells = np.arange(1200).reshape(40, 30)
+    around = [np.roll(cells, by, axis).ravel() for by in (1, -1) for axis in (0, 1)]
+    targets = np.column_stack([*around, np.full(1200, 1200)]).ravel()
+    chances = np.tile([*[(1 - leaving) / 4] * 4, leaving], 1200)
+    moves = sparse.csr_array((chances, (np.repeat(cells.ravel(), 5), targets)), (1201, 1201))
+    table = gapless.from_arrays([moves], np.r_[np.ones(1200), -np.inf][:, None], discount=1).table
+    assert Chain(table).gather(np.ones(1201))[:-1] == pytest.approx(1 / leaving, rel=1e-12)

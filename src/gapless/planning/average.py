@@ -49,10 +49,9 @@ def solve_average(table: Table, start: Ints, tolerance: float = 0.0) -> Gains:
     if reached.all():
         return found
     rest = reachable_states(table, np.flatnonzero(~reached))
+    hint = found.play if 2 * reached.sum() > len(rest) else None
     try:
-        others = _solve_within(
-            table, rest, tolerance, found.play if 2 * reached.sum() > len(rest) else None
-        )
+        others = _solve_within(table, rest, tolerance, hint)
     except SingularError:
         unknown = np.full(len(reached), np.nan)
         others = Gains(unknown, unknown, np.zeros(len(reached), np.int64), np.inf)
@@ -92,17 +91,16 @@ def _solve(table: Table, tolerance: float, hint: Ints | None, apart: bool) -> Ga
 
 
 def _attempts(table: Table, tolerance: float, hint: Ints | None, apart: bool) -> Iterator[Gains]:
+    """Answers with proved errors, the quickest first."""
     large, parts = is_large(table, tolerance), None
-    is_sure = len(table.reward) == len(table.mean_reward) >= _OUTCOMES_WORTH_A_SUGGESTION
-    if is_sure and hint is not None:
+    no_chance = len(table.reward) == len(table.mean_reward) >= _OUTCOMES_WORTH_A_SUGGESTION
+    if no_chance and hint is not None:
         with suppress(SingularError):
             yield _by_strategies(table, suggested_play(table, hint), tolerance)
-    if apart or (large and not (is_sure and len(_choosers(table)) == 2)):
+    if apart or (large and not (no_chance and len(_choosers(table)) == 2)):
         order = search_order(table)
-        closed, parts = (
-            closed_states(table, order),
-            Order(order.states, order.first.astype(np.int64)),
-        )
+        closed = closed_states(table, order)
+        parts = Order(order.states, order.first.astype(np.int64))
         if not closed.all():
             with suppress(SingularError):
                 core = _solve_within(table, closed, _SHARE_OF_A_PART * tolerance, apart=True)
@@ -114,8 +112,8 @@ def _attempts(table: Table, tolerance: float, hint: Ints | None, apart: bool) ->
         yield swept
     heading = partial(_heading_for_the_best, table, swept)
     firsts: list[Callable[[], Ints]] = [heading, swept.play.copy, partial(staying, table)]
-    if is_sure or large:
-        firsts.insert(0, lambda: (suggested_play if is_sure else _warmed_up)(table, heading()))
+    if no_chance or large:
+        firsts.insert(0, lambda: (suggested_play if no_chance else _warmed_up)(table, heading()))
     for first in firsts:
         with suppress(SingularError):
             yield _by_strategies(table, first(), tolerance)
@@ -137,7 +135,7 @@ def _with_one_gain(
     # Each component lies all within the closed states, or all outside them.
     sizes = np.diff(order.first)[~closed[order.states[order.first[:-1]]]]
     way = Order(order.states[~closed[order.states]], offsets(sizes))
-    if not settle(paying, way, bias, core.play.copy(), tolerance / 2, False):
+    if not settle(paying, way, bias, core.play.copy(), tolerance / 2, both_ways=False):
         every = np.ones(len(table.mean_reward), np.bool_)
         if not (slower := _on_the_way(table, every, closed, core._replace(gain=gain), tolerance)):
             return
@@ -147,9 +145,8 @@ def _with_one_gain(
     found, settled = iterate(table, bias, tolerance)
     if settled and found.error <= tolerance:
         yield found
-    elif (
-        settled
-    ):  # Odoni's bounds round like the largest bias, and the others like those that recur
+    elif settled:
+        # Odoni's bounds round like the largest bias, and these like the biases that recur.
         finer = proved(table, gain, found.bias, found.play, tolerance)
         yield finer if finer.error < found.error else found
 
@@ -181,9 +178,8 @@ def _by_end_components(table: Table, tolerance: float) -> Iterator[Gains]:
         paying = keep_choices(_net_of(table, table.mean_reward, gain, core.error), conserving)
         ranks = offsets(conserving.astype(np.int64))
         play = ranks[table.first_choice[:-1] + way.play] - ranks[table.first_choice[:-1]]
-        if not settle(
-            paying, sweep_order(paying), way.bias, play, 4 * share + 16 * core.error, True
-        ):
+        slack = 4 * share + 16 * core.error
+        if not settle(paying, sweep_order(paying), way.bias, play, slack, both_ways=True):
             return
         way = way._replace(play=_ranks_before(table, conserving, play))
     lower = -gain_ceilings(replies_of(table, way.play, MIN), -gain, -way.bias, share)
@@ -245,7 +241,7 @@ def _warmed_up(table: Table, play: Ints) -> Ints:
         paying = subtable(_net_of(table, table.mean_reward, gain, 0.0), states)
         values, better = bias[states], play[states]
         settled = settle(
-            paying, Order(swept, np.array([0, len(swept)])), values, better, 0.0, False
+            paying, Order(swept, np.array([0, len(swept)])), values, better, 0.0, both_ways=False
         )
         if not np.abs(values).max() <= 2 * np.abs(bias).max():
             break  # play gains more away from the anchors

@@ -100,9 +100,9 @@ def is_loose(table: Table, values: Floats, error: float | None, tolerance: float
     """Whether `error` is more than rounding on the scale of these `values` should leave."""
     if error is None:
         return True
-    if error <= max(tolerance, _TIGHT * np.abs(values).min()):
+    if error <= tolerance or error <= _TIGHT * np.abs(values).min():
         return False
-    return error > _TIGHT * typical_reward(table)
+    return not error <= _TIGHT * typical_reward(table)
 
 
 def _share_among_cores(work: Callable[[slice], None], size: int, most_threads: int) -> None:

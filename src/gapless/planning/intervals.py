@@ -1,9 +1,10 @@
 """Solves a large table for total reward, by value iteration on a lower and an upper bound.
 
 Strongly connected components are taken from the end back. Each state has an interval [l, u]. Each
-backup adds a small *bonus* to u, and takes it off l. A state on no cycle is backed up once. A
-component is swept until no end moves by more than a part of the bonus. Then, with min playing
-greedily on u, every move that is left satisfies
+backup adds a small *bonus* to u, and takes it off l. A state on no cycle is backed up once, or
+gets its successor's interval if all it can do is to pass on unpaid. A component is swept until no
+end moves by more than a part of the bonus. Then, with min playing greedily on u, every other move
+that is left satisfies
 
     u(s) > r + Σ p·u(s′)
 
@@ -15,7 +16,7 @@ The bonus has a relative part too, which covers rounding. With no tolerance it i
 so a value of 10⁻³⁰ gets as many digits as any other. As in optimistic value iteration (Hartmanns
 and Kaminski 2020), a bound is first guessed and then proved by checking such inequalities.
 
-The proof rests on the last sweep alone, so slow components are free to extrapolate between sweeps.
+The proof rests on the last sweep alone, so `lookahead` is free to guess between sweeps.
 But no such u exists where play can circle for nothing, or gain for ever. That shows as a lack of
 progress, and is left to `total`.
 """
@@ -122,7 +123,7 @@ def solve_by_intervals(
     `everywhere`, it covers all that `start` can reach.
     """
     order, count = search_order(table), len(table.owner)
-    sizes = np.diff(order.first)
+    sizes = order.first[1:] - order.first[:-1]
     work, cyclic = _Work.of(table, order, int(sizes.max())), int(np.count_nonzero(sizes > 1))
     found = _Found(np.zeros(count), np.zeros(count, np.int64), np.zeros(count))
     # Widths add up along a path. Half of the tolerance is left for rounding.
@@ -130,7 +131,7 @@ def solve_by_intervals(
     if not _run(table, work, found, share):
         return None
     error = (found.width if everywhere else found.width[start]).max()
-    if everywhere and error > max(tolerance, found.width[start].max()):
+    if everywhere and error > tolerance and error > found.width[start].max():
         error = found.width.max(where=reachable_states(table, start), initial=0.0)
     return Values(found.values, found.play, float(error))
 

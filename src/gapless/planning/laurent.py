@@ -214,14 +214,14 @@ def staying(table: Table) -> Ints:
 def _warmed_up(table: Table, play: Ints) -> Ints:
     """Good strategies, found cheaply. Nothing rests on how good they are."""
     order, from_zero = sweep_order(table), play.copy()
-    if settle(table, order, np.zeros(len(play)), from_zero, 0.0, True):
+    if settle(table, order, np.zeros(len(play)), from_zero, 0.0, both_ways=True):
         return from_zero
     # From 0, news travels too slowly. Start from the values of `play` instead.
     for _ in range(_WARM_UP_ROUNDS):
         before, values = play.copy(), LaurentSeries(table, play).total()
         if not np.isfinite(values).all():
             break
-        if settle(table, order, values, play, 0.0, True) or np.array_equal(play, before):
+        if settle(table, order, values, play, 0.0, both_ways=True) or np.array_equal(play, before):
             break
     return play
 

@@ -73,8 +73,7 @@ def solve_total(table: Table, start: Ints, tolerance: float = 0.0) -> Values:
     if swept is None:
         return _solve_by_strategies(table, start)
     values, _, error = swept
-    scale = np.abs(values).max(where=np.isfinite(values), initial=0.0)
-    if error is not None and error <= max(tolerance, _TIGHT * scale):
+    if error is not None and (error <= tolerance or error <= _TIGHT * _largest_finite(values)):
         return swept
     # Ties may let play wander for ages, which only the merging of plateaus cures.
     with suppress(SingularError):
@@ -93,10 +92,9 @@ def solve_by_sweeps(
     table: Table, start: Ints, tolerance: float, *, everywhere: bool = True, idles: bool = False
 ) -> Values | None:
     """By intervals, with or without merging. `idles` says that merging is likely to be needed."""
-    ways = [solve_by_intervals, solve_without_idling][:: -1 if idles else 1]
-    return next(
-        filter(None, (way(table, start, tolerance, everywhere=everywhere) for way in ways)), None
-    )
+    first, second = [solve_by_intervals, solve_without_idling][:: -1 if idles else 1]
+    found = first(table, start, tolerance, everywhere=everywhere)
+    return found or second(table, start, tolerance, everywhere=everywhere)
 
 
 def solve_state_by_state(table: Table, start: Ints, tolerance: float) -> Values | None:
@@ -175,7 +173,7 @@ def _solve(table: Table, start: Ints) -> tuple[Floats, Ints, int | None]:
     if moves is None:
         return *optimal_strategies(table), None
     values, play = np.zeros(len(table.owner)), np.zeros(len(table.owner), np.int64)
-    settle(table, sweep_order(table), values, play, 0.0, True)
+    settle(table, sweep_order(table), values, play, 0.0, both_ways=True)
     return values, play, moves
 
 
@@ -215,7 +213,7 @@ def _best_reply_limit(table: Table, start: Ints, values: Floats, play: Ints, pla
 
 
 def _largest_finite(values: Floats) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    return float(np.abs(values).max(where=np.isfinite(values), initial=0.0))
 
 
 def _chain_ceilings(table: Table) -> Floats:
@@ -387,7 +385,14 @@ def _corrected(
 
 def _swept(table: Table, rounding: Floats) -> Floats:
     values, play = np.zeros(len(table.owner)), np.zeros(len(table.owner), np.int64)
-    settle(table, sweep_order(table), values, play, float(rounding.min(initial=np.inf)) / 4, True)
+    settle(
+        table,
+        sweep_order(table),
+        values,
+        play,
+        float(rounding.min(initial=np.inf)) / 4,
+        both_ways=True,
+    )
     return values
 
 
