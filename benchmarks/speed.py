@@ -2,9 +2,11 @@
 
 Our time is that of the whole call to `learn` or `solve`, once compiled: set-up, certificates and
 the evaluation of the returned policy included. A peer's is that of its training or solving call.
+Ratios drift with the machine, so all is run three times, and their ranges are printed at the end.
 """
 
 import sys
+from collections import defaultdict
 from dataclasses import replace
 
 import bare_loop
@@ -15,6 +17,8 @@ import gapless
 from gapless._base.arrays import groups
 
 PEER_EPISODES = 5_000  # a peer's episodes each cost the same, so fewer are run and scaled up
+RUNS = 3
+ratios = defaultdict(list)
 
 
 def learning_time(problem, algorithm, episodes, regret="gaps"):
@@ -22,6 +26,7 @@ def learning_time(problem, algorithm, episodes, regret="gaps"):
 
 
 def against(work, ours, theirs, target):
+    ratios[work].append(theirs / ours)
     show(
         work,
         f"{ours:.4g} s against {theirs:.4g} s",
@@ -47,6 +52,8 @@ def nash_q():
         f"{ours / bare:.2f}× its time",
         "target ≤ 1.3×",
     )
+    ratios["nash-q's time over a bare loop's"].append(ours / bare)
+    ratios["Exact regret's time over the gap sum's"].append(exact / ours)
     times = f"{exact:.3g} s against {ours:.3g} s"
     show("Exact regret / the gap sum only", times, f"{exact / ours:.2f}× its time", "target ≤ 5×")
 
@@ -105,6 +112,8 @@ def planning():
 
 
 if __name__ == "__main__":
-    for benchmark in (nash_q, frozen_lake, lsvi_ucb, tic_tac_toe, planning):
+    for benchmark in (nash_q, frozen_lake, lsvi_ucb, tic_tac_toe, planning) * RUNS:
         if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
             benchmark()
+    for work, found in ratios.items():
+        show(work, f"{min(found):,.2f} to {max(found):,.2f}")
