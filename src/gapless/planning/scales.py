@@ -51,6 +51,9 @@ def in_proportion(
             continue
         unsure = _meets(cut, found.play, MIN, raised) | _meets(cut, found.play, MAX, lowered)
         if not unsure[start].any() and _is_tighter(found, best):
+            if isinstance(best, Gains):  # a bias is fixed only up to a constant
+                shift = found.bias[start[0]] - best.bias[start[0]]
+                best = best._replace(bias=best.bias + shift)
             arrays: list[Any] = [
                 np.where(unsure, *pair) for pair in zip(best[:-1], found[:-1], strict=True)
             ]
