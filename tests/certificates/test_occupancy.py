@@ -119,6 +119,14 @@ def test_a_priced_pair_cannot_go_without_draws():
         pay(bet_on(problem, 0.1), problem, np.array([1, 0]), np.array([2, 0]))
 
 
+def test_a_figure_that_is_not_a_number_bounds_nothing():
+    problem = coins()
+    bet = bet_on(problem, 0.1)
+    counts = pay(bet, problem, 5, 10)
+    bet.paid[:] = np.nan
+    assert values(bet, counts)[0, 0] == np.inf
+
+
 def test_dividing_by_the_visits_that_were_made_is_caught():
     """An episode tosses until its first tails. Its first toss is fair, and its mean is not."""
     problem, rng = coins(), np.random.default_rng(0)

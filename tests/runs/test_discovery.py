@@ -140,6 +140,23 @@ def test_the_certificate_does_not_depend_on_the_cap():
     assert ends(max_states=3) == ends()
 
 
+def test_a_cap_that_the_met_states_fill_does_not_rule_out_one_more():
+    class Leaving:
+        start, horizon, reward_range = "in", 30, (-1, 1)
+
+        def actions(self, state):
+            return [0] * (state == "in")
+
+        def sample(self, state, action, rng):
+            return "in" if rng.random() < 0.5 else "out", 0.0
+
+    filled, roomy = (
+        gapless.learn(gapless.load(Leaving(), max_states=cap, fixed_rewards=True), episodes=100)
+        for cap in (1, 100)
+    )
+    assert filled.certificate == roomy.certificate
+
+
 class Nim:
     start, horizon, reward_range = (5, 1), 5, (-1, 1)
 

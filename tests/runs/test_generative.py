@@ -1,6 +1,7 @@
 """`learn --generative`: its certificates, its order of play, resuming, and what it refuses."""
 
 import os
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -36,6 +37,13 @@ class KnownWalk(Walk):
 def learn(source, width=1.0, **options):
     problem = source if isinstance(source, gapless.Problem) else gapless.load(source)
     return gapless.learn(problem, until_width=width, generative=True, **options)
+
+
+def resumed(job, state):
+    with job.runner(Resources(), state) as runner:
+        while not runner.finished:
+            runner.advance()
+        return runner.result()
 
 
 def figures(run):
@@ -141,10 +149,7 @@ def test_it_resumes_exactly_from_any_moment(rules):
             states.append(job.state(runner))
         whole = figures(runner.result())
     for state in [*states[:: len(states) // 4], states[-1]]:
-        with job.runner(Resources(), state) as runner:
-            while not runner.finished:
-                runner.advance()
-            assert figures(runner.result()) == whole
+        assert figures(resumed(job, state)) == whole
 
 
 def test_workers_change_nothing():
@@ -186,12 +191,60 @@ def test_rules_with_a_memory_are_refused(wears_after):
         learn(Worn(), 0.3)
 
 
+def test_a_memory_that_only_a_repeated_move_wakes_is_refused():
+    class Tiring(Walk):
+        last, streak = None, 0
+
+        def sample(self, state, action, rng):
+            self.streak = (self.streak + 1) * (self.last == (state, action))
+            self.last = state, action
+            after, reward = super().sample(state, action, rng)
+            return after, reward / (1 + (self.streak > 5))
+
+    with pytest.raises(gapless.SimulatorError, match="remembers"):
+        learn(Tiring(), 0.3, steps=5_000)
+
+
+def test_resuming_does_not_clear_the_draws_of_rules_that_had_broken_down():
+    class Breaking(Walk):
+        calls = 0
+
+        def sample(self, state, action, rng):
+            self.calls += 1
+            after, reward = super().sample(state, action, rng)
+            return after, reward * (self.calls < 700)
+
+    request = Request(until_width=0.01, generative=True, steps=1_200)
+    job = Job(GroundTruth(gapless.load(Breaking())), request)
+    with job.runner(Resources(), None) as runner, suppress(gapless.SimulatorError):
+        while not runner.finished:
+            state = job.state(runner)
+            runner.advance()
+    with pytest.raises(gapless.SimulatorError, match="remembers"):
+        resumed(job, state)
+
+
+@pytest.mark.parametrize("declared", [{"start": 3}, {"deterministic": True}])
+def test_a_share_of_a_value_that_is_known_to_be_zero_is_not_sought(declared):
+    rules = {"sample": lambda _, state, action, rng: (state + action, -1.0 * action), **declared}
+    rules["reward_range"] = -1, 1
+    run = learn(type("Idle", (Walk,), rules)(), "5%", steps=1_000)
+    assert (run.certificate.lower, run.certificate.upper) == pytest.approx((0, 0))
+    assert run.steps <= 6
+    assert not run.notes
+
+
 def test_chance_that_no_seed_sets_is_taken_as_declared():
     class Unseeded(Walk):
         def sample(self, state, action, rng):
             return super().sample(state, action, np.random.default_rng(list(os.urandom(8))))
 
-    assert learn(Unseeded(), 3).certificate.assumptions[-1].startswith("Declared: `sample`")
+    job = Job(GroundTruth(gapless.load(Unseeded())), Request(until_width=3, generative=True))
+    with job.runner(Resources(), None) as runner:
+        while not runner.finished:
+            runner.advance()
+        for run in runner.result(), resumed(job, job.state(runner)):
+            assert run.certificate.assumptions[-1].startswith("Declared: `sample`")
 
 
 @pytest.mark.parametrize(
@@ -225,5 +278,7 @@ def test_what_it_cannot_take_is_named(command, arguments, message):
 def test_the_command_saves_a_policy_and_a_report(command, tmp_path):
     text = command.text("learn", "riverswim", "--generative", "--until-width", 2, "--out", tmp_path)
     assert "draws from any state" in text
-    assert "Bracket" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "Bracket" in page
+    assert "kl-vi" not in page
     assert gapless.evaluate(gapless.load("riverswim"), tmp_path / "policy.csv").value > 3

@@ -117,6 +117,8 @@ class Bet(NamedTuple):
         has a bound on the optimal value of each slot.
         """
         assert self.share[0] == 1
+        if not all(np.isfinite(part).all() for part in (self.price, self.paid, self.tested)):
+            return np.full_like(self.tested, np.inf)  # a maximum would pass over a NaN
         values = np.zeros_like(self.tested)
         scratch = np.zeros((2, max(1, int(counts.size.max()))))
         _induct(self, counts, radius, left_out, values, scratch)

@@ -160,6 +160,8 @@ class Sets(NamedTuple):
         rewards, values = prior.ranges(USER)
         choices = int(uncertain_choices(prior).sum()) if space.cap is None else space.cap.choices
         shares = choices * (2 if prior.noisy_rewards else 1)
+        # The cap on discovered states is no assumption, so one more can always be unseen.
+        outcomes = possible_states(space) + (space.cap is not None and not prior.earlier_sets)
         return Sets(
             np.zeros(space.choices),
             np.zeros((2, space.choices if prior.noisy_rewards else 0)),
@@ -168,7 +170,7 @@ class Sets(NamedTuple):
             prior.support or Support.unknown(),
             *rewards,
             prior.noisy_rewards,
-            1 if prior.deterministic else possible_states(space),
+            1 if prior.deterministic else outcomes,
             prior.discount,
             math.log(max(1, shares + (prior.start is None)) / delta) if delta else math.inf,
             math.inf,

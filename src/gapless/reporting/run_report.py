@@ -55,7 +55,8 @@ def _policy_sections(problem: Problem, runs: Sequence[Run]) -> list[Section]:
 
 
 def _settings(problem: Problem, run: Run) -> Facts:
-    asked = {name: value for name, value in run.request.described().items() if name != "settings"}
+    unused = "settings", *("algorithm", "preset", "regret", "agents") * run.request.generative
+    asked = {name: value for name, value in run.request.described().items() if name not in unused}
     options = {f"problem's {name}": value for name, value in problem.options.items()}
     rows = [*asked.items(), *run.settings.items(), *options.items()]
     shown = [(name, number(v) if isinstance(v, float) else name_of(v)) for name, v in rows]

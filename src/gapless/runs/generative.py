@@ -125,6 +125,7 @@ class GenerativeRunner:
     def saved(self) -> Arrays:
         return {
             **self._before,
+            **self._draws.saved(),
             "tape": np.concatenate([np.zeros(0, _DRAWN), *self._tape]),
             "curve.points": self._points,
             "seconds": np.array(self._seconds),
@@ -135,6 +136,7 @@ class GenerativeRunner:
         self.truth.check_unchanged(saved)
         self._evidence.add_rows(saved["rows"])
         self._search.restore(saved)
+        self._draws.restore(saved)
         self._points, self._steps = like(self._points, saved["curve.points"]), self._search.steps
         self._begin_round()
         tape = like(np.zeros(0, _DRAWN), saved["tape"])
@@ -153,6 +155,7 @@ class GenerativeRunner:
             certificate = replace(
                 certificate, assumptions=(*certificate.assumptions, basis(_NO_MEMORY))
             )
+        missed = self._target if self._excess > 1 else None
         value, exploitability = self.truth.judge(certificate.policy, None)
         return Run(
             problem=self.problem,
@@ -172,7 +175,7 @@ class GenerativeRunner:
             curve=curve_frame(
                 self._points, [*_UNMEASURED, "reward", "estimate_lower", "estimate_upper"]
             ),
-            notes=(*self.problem.notes, *shortfall(self._target, certificate)),
+            notes=(*self.problem.notes, *shortfall(missed, certificate)),
             discarded=0,
             settings={},
             **dict.fromkeys((*_UNMEASURED, "recent_return", "estimate", "mixture")),
@@ -183,7 +186,9 @@ class GenerativeRunner:
         self._before = {name: array.copy() for name, array in search.saved().items()}
         self._before["rows"] = self._evidence.snapshot()["rows"]
         self._certificate, self._episodes = search.certificate(), search.episodes
-        self._excess = self._target.excess(self._certificate.lower, self._certificate.upper)
+        ends = self._certificate.lower, self._certificate.upper
+        # No share of 0 is a width, but no draw could add to a value that is known.
+        self._excess = 0.0 if search.is_exact else self._target.excess(*ends)
         self._round, self._tape = search.round(), list[np.ndarray]()
         self._wave: Ints | None = None  # the choices that the search has asked for
         self._wave_began = self._filled = 0  # its place in the tape, and its draws so far

@@ -3,13 +3,14 @@
 A draw's chance depends on its number in the run alone, and so not on which process makes it.
 """
 
+import math
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gapless._base.arrays import Floats, Ints
+from gapless._base.arrays import Arrays, Floats, Ints
 from gapless._base.errors import SimulatorError
 from gapless._base.options import option
 from gapless._base.streams import Purpose, episode_seed, generator
@@ -31,6 +32,9 @@ _BLOCK = 16  # draws that share a seed, since seeding costs as much as several
 _SECONDS_AT_A_TIME = 0.5
 _PROBES = 32
 _PROBE_GROWTH = 4
+_WITNESS = np.dtype(
+    [*((name, np.int64) for name in ("seed", "choice", "next_state")), ("reward", np.float64)]
+)
 
 
 class TableDraws:
@@ -59,6 +63,12 @@ class TableDraws:
     def check(self) -> None:
         pass
 
+    def saved(self) -> Arrays:
+        return {}
+
+    def restore(self, saved: Arrays) -> None:
+        pass
+
     def close(self) -> None:
         pass
 
@@ -67,8 +77,9 @@ class SimulatorDraws:
     """Calls the rules' `sample`, in workers once that has shown itself to be slow.
 
     Nothing here is an episode, so no history could show that the rules remember something. So a
-    few draws are made again now and then, with the same seeds and in another order. They are no
-    part of the evidence.
+    few draws are made again now and then, with the same seeds and in another order. Some are fixed
+    *probes*. The others are *witnesses*, which the run itself drew, since a memory may show only
+    where one move is made many times in a row. What is made again is no part of the evidence.
     """
 
     def __init__(self, problem: Problem, seed: int, resources: "Resources", trusted: bool) -> None:
@@ -81,6 +92,7 @@ class SimulatorDraws:
         choices = generator(0, Purpose.PILOT).integers(problem.nodes.space.choices, size=_PROBES)
         self._probes = [(number, [choice]) for number, choice in enumerate(choices.tolist())]
         self._expected: list[Any] = []
+        self._witnesses: list[tuple[int, int, int, float]] = []  # each a _WITNESS, yet to be heard
         self._seconds, self._made, self._probed_at = 0.0, 0, 0
         self._may_spread = not problem.is_played_itself
         self.is_replayed = True  # its seeds decide its outcomes, so a memory would show
@@ -98,15 +110,35 @@ class SimulatorDraws:
         made = self._played([(self._seed + first + at, wanted[at : at + _BLOCK]) for at in starts])
         self._seconds += time.perf_counter() - began
         self._made += len(wanted)
+        self._witnesses += [
+            (self._seed + first + at, wanted[at], *block[0])
+            for at, block in zip(starts, made, strict=True)
+            if self.is_replayed
+            and _witnesses_by(first + at + len(block)) > _witnesses_by(first + at)
+        ]
         after, rewards = zip(*(outcome for block in made for outcome in block), strict=True)
         return np.array(after), np.array(rewards)
 
     def check(self) -> None:
         """Refuse rules whose outcomes depend on what was drawn before."""
-        if not self._expected:
-            return self._first_check()
-        if self.is_replayed and self._played(self._probes) != self._expected:
+        heard = self._witnesses[::-1]
+        again = [(seed, [choice]) for seed, choice, *_ in heard]
+        expected = [[(after, reward)] for *_, after, reward in heard]
+        if self._expected:
+            again, expected = self._probes + again, self._expected + expected
+        elif self.is_replayed:
+            self._first_check()
+        if self.is_replayed and self._played(again) != expected:
             self._refuse()
+        self._witnesses = []
+
+    def saved(self) -> Arrays:
+        witnesses = np.array(self._witnesses, _WITNESS)
+        return {"witnesses": witnesses, "is_replayed": np.array(self.is_replayed)}
+
+    def restore(self, saved: Arrays) -> None:
+        self._witnesses, self.is_replayed = saved["witnesses"].tolist(), bool(saved["is_replayed"])
+        self._may_spread &= self.is_replayed
 
     def close(self) -> None:
         self._scheduler.stop_workers()
@@ -130,8 +162,9 @@ class SimulatorDraws:
         if not self._trusted:
             raise SimulatorError(
                 f"{self._problem.name}.sample gave two outcomes for one state, action and seed, so "
-                "it remembers earlier draws. Make what it remembers a part of the state or, if you "
-                f"are sure that it cannot matter, give {option('assume', 'markov')}."
+                "it remembers earlier draws, or has chance that no seed sets. Make what it "
+                "remembers a part of the state, and draw from the `rng` that it is given. If you "
+                f"are sure that neither can matter, give {option('assume', 'markov')}."
             )
         self.is_replayed = self._may_spread = False
         self._scheduler.stop_workers()
@@ -148,6 +181,11 @@ class SimulatorDraws:
             if workers > 1 or resources.ray is not None:
                 with suppress(SimulatorError):  # it goes on here, with the same outcomes
                     self._scheduler.spread(workers)
+
+
+def _witnesses_by(draws: int) -> int:
+    """As many as there are probes, between one check and the next."""
+    return int(_PROBES * math.log(1 + _PROBE_GROWTH * draws / _PROBES**2, _PROBE_GROWTH))
 
 
 def _drawn(stage: Stage, block: Block) -> list[tuple[int, float]]:

@@ -96,6 +96,10 @@ class Search:
         """Those of the audits."""
         return int(self._state["episodes"])
 
+    @property
+    def is_exact(self) -> bool:
+        return bool(self._state["upper"] <= self._state["lower"])
+
     def certificate(self) -> Certificate:
         sign, state = self._sign, self._state
         worse = End(sign * state["lower"], self._cautious.nodes, self._play.copy())
