@@ -23,7 +23,9 @@ def test_the_mean_stops_with_the_shortest_run():
     linear, logarithmic = chart.panels
     (line,) = linear.lines
     assert (line.x.tolist(), line.y.tolist()) == ([1, 2], [2, 4])
-    assert line.band.tolist() == [[1, 2], [3, 6]]
+    stretch = 12.706 / 1.96 * 2**0.5  # Student's quantile over the normal one, for two seeds
+    assert line.band[0].tolist() == [0, 0]
+    assert line.band[1] == pytest.approx([2 + stretch, 4 + 2 * stretch], rel=1e-3)
     assert (linear.log_x, logarithmic.log_x, logarithmic.log_y) == (False, True, True)
 
 
