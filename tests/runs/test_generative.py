@@ -152,6 +152,25 @@ def test_it_resumes_exactly_from_any_moment(rules):
         assert figures(resumed(job, state)) == whole
 
 
+def test_a_round_that_is_planned_otherwise_on_resuming_gives_no_move_anothers_outcome(monkeypatch):
+    problem = gapless.load("deep-sea", size=3)
+    job = Job(GroundTruth(problem), Request(until_width=0.05, generative=True))
+    with job.runner(Resources(), None) as runner:
+        while runner.progress().steps < 100 or not len(runner.saved()["tape"]):
+            runner.advance()
+        state = job.state(runner)
+    rounded, note = Search._rounded, Search._note
+
+    def checked(search, choices, outcomes):
+        assert np.all(problem.support().find(choices, outcomes[0]) >= 0)
+        note(search, choices, outcomes)
+
+    monkeypatch.setattr(Search, "_rounded", lambda search, draws: rounded(search, 1.5 * draws))
+    monkeypatch.setattr(Search, "_note", checked)
+    run = resumed(job, state)
+    assert run.certificate.lower <= run.optimal_value <= run.certificate.upper
+
+
 def test_workers_change_nothing():
     assert figures(learn(Walk(), workers=2)) == figures(learn(Walk()))
 

@@ -1,8 +1,9 @@
 """A run of `learn --generative`, which draws moves from any state until V* is certified.
 
 The search asks for draws, a wave at a time. A checkpoint holds the search as it stood when its
-round began, and the outcomes drawn since. To resume, the round is worked through again with those
-outcomes, so no draw is lost or made twice.
+round began, and the draws made since. To resume, the round is worked through again with those
+outcomes, so no draw is lost or made twice. Another release, or another processor's rounding, may
+plan the round differently. From the first wave that differs, the moves are then drawn anew.
 """
 
 import time
@@ -31,7 +32,7 @@ from gapless.simulation.draws import SimulatorDraws, TableDraws
 from gapless.simulation.resources import Resources
 
 _NAME = "generative"
-_DRAWN = np.dtype([("next_state", np.int64), ("reward", np.float64)])
+_DRAWN = np.dtype([("choice", np.int32), ("next_state", np.int64), ("reward", np.float64)])
 _UNMEASURED = "regret", "gap_sum", "switches", "rounds"
 _NO_MEMORY = "`sample` remembers nothing of earlier draws."
 
@@ -111,7 +112,7 @@ class GenerativeRunner:
             self._send(None)
         elif len(lacking := self._wave[self._filled :]):
             drawn = self._draws.some_of(lacking[: self._cap - self._steps], self._steps)
-            self._take(np.rec.fromarrays(drawn, _DRAWN))
+            self._take(np.rec.fromarrays([lacking[: len(drawn[0])], *drawn], _DRAWN))
         else:
             self._send(np.concatenate([np.zeros(0, _DRAWN), *self._tape[self._wave_began :]]))
         self._seconds += time.perf_counter() - began
@@ -143,9 +144,12 @@ class GenerativeRunner:
         while len(tape):
             if self._wave is None or self._filled == len(self._wave):
                 self.advance()
-            else:
-                part, tape = np.split(tape, [len(self._wave) - self._filled])
-                self._take(part)
+                continue
+            lacking = self._wave[self._filled :][: len(tape)]
+            part, tape = np.split(tape, [len(lacking)])
+            if not np.array_equal(part["choice"], lacking):
+                break
+            self._take(part)
         self._seconds = float(saved["seconds"])
 
     def result(self) -> Run:
