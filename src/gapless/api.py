@@ -231,7 +231,7 @@ def certify(
             are declared noisy. By default it is whatever `like` declares.
         least_propensity: with no `states`, the least chance that the behaviour gave any action in
             any state. It can narrow the bounds.
-        seed: decides the draws of a random policy.
+        seed: decides the draws of a random policy, and of the declared starts.
         timeout: the seconds after which a call to a policy is taken to hang.
         columns: the log's own names, as in `{"state": ["x", "y"], "ignore": "weight"}`.
         endings: whether episodes stop at "real" endings or at a "time-limit", if that is in doubt.

@@ -264,7 +264,7 @@ def checked_log(problem, moves):
 
 def test_the_logged_returns_of_a_behaviour_that_adapts_bound_the_optimum():
     logs = [checked_log(two_coins(), moves.take(slice(30))) for moves in adaptive_logs()[:150]]
-    rates = [np.mean([_earned(log, MAX, d)[0] > 0.5 for log in logs]) for d in (0.5, 3)]
+    rates = [np.mean([_earned(log, MAX, Budget(d), 0)[0] > 0.5 for log in logs]) for d in (0.5, 3)]
     assert 0 < rates[0] <= 0.5
     assert rates[1] > rates[0] + 0.2
 
@@ -275,7 +275,7 @@ def test_a_held_out_policy_is_not_bounded_on_the_episodes_that_chose_it(monkeypa
     logs = [checked_log(problem, one_move_each(*each)) for each in draws]
 
     def rate():
-        return np.mean([_held_out(log, 512, MAX, Budget(0.4)).value > 0.5 for log in logs])
+        return np.mean([_held_out(log, 512, MAX, Budget(0.4), 0).value > 0.5 for log in logs])
 
     assert rate() <= 0.3
     monkeypatch.setattr(CheckedLog, "split", lambda log, _: (log.evidence, log))
@@ -295,6 +295,37 @@ def test_an_experts_log_bounds_the_optimum_and_a_policy_of_its_own(player):
     ends = [player * getattr(each, near) for each in (by_counts, found, found.optimum)]
     assert ends[0] + 0.1 < ends[1] < ends[2] < player * best.value
     assert ends[1] < player * gapless.evaluate(problem, found.policy).value
+
+
+@pytest.mark.parametrize("player", [MAX, MIN])
+@pytest.mark.parametrize(("favoured", "assume"), [(0.56, ()), (0.8, "independent")])
+def test_a_log_that_favours_a_good_start_does_not_raise_the_optimum(player, favoured, assume):
+    """The good start pays 1 and the other 0. In 1,500 episodes, 56% is too near to be refuted."""
+    state, action = np.divmod(np.arange(4), 2)
+    pays = player * 1.0 * state * action
+    rows = Rows(
+        state, action, 2 + 0 * state, np.ones(4), pays, range(3), range(2), np.full(3, player)
+    )
+    problem, near = Problem.from_rows("starts", rows, {0: 0.5, 1: 0.5}, 1), []
+    began = np.random.default_rng(0).permutation(np.arange(1500) < 1500 * favoured).astype(int)
+    log = pl.DataFrame(
+        {"state": began, "action": 1, "reward": 1.0 * player * began, "next_state": 2}
+    )
+    for seed in range(3):
+        found = gapless.certify(log, problem, seed=seed, assume=assume, noisy_rewards=True)
+        near += [min(player * each.lower, player * each.upper) for each in (found, found.optimum)]
+    assert 0.45 < min(near) <= max(near) <= 0.5
+
+
+def test_the_logged_returns_are_taken_from_starts_that_are_drawn_as_declared():
+    state = np.arange(2)
+    rows = Rows(state, 0 * state, 2 + 0 * state, np.ones(2), 1.0 - state, range(3), range(1))
+    problem = Problem.from_rows("starts", rows, {0: 0.25, 1: 0.75}, 1)
+    state = np.arange(1000) % 2
+    log = checked_log(problem, Moves(0 * state, state, state, 1.0 - state, 2 + 0 * state))
+    ends = np.array([_earned(log, MAX, Budget(6.0), seed)[0] for seed in range(40)])
+    assert np.median(ends) > 0.15
+    assert np.mean(ends > 0.25) <= 0.3
 
 
 def test_a_log_is_not_shuffled_anew_at_each_check():

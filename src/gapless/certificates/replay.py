@@ -68,9 +68,18 @@ class _Queues(NamedTuple):
 
 
 def replayed_returns(
-    prior: PriorKnowledge, moves: Moves, time: Ints, aside: Flags, policy: Policy, seed: int
+    prior: PriorKnowledge,
+    moves: Moves,
+    time: Ints,
+    aside: Flags,
+    policy: Policy,
+    seed: int,
+    first_states: Ints | None = None,
 ) -> Returns:
-    """Replay `policy` on a log. `time` orders the moves, and must not depend on their outcomes."""
+    """Replay `policy` on a log. `time` orders the moves, and must not depend on their outcomes.
+
+    `first_states` has one for each episode, in place of those in which the log's began.
+    """
     offered = np.where(aside, -1, time)  # before every start, so that no episode takes the move
     nodes, order = policy.nodes, np.lexsort((offered, moves.choice))
     queues = _Queues(
@@ -81,7 +90,8 @@ def replayed_returns(
         np.arange(len(order) + 1),
     )
     starts = np.flatnonzero(moves.step == 0)
-    node, began = nodes.at(np.array(0), moves.state[starts]).astype(np.int64), time[starts]
+    states = moves.state[starts] if first_states is None else first_states
+    node, began = nodes.at(np.array(0), states).astype(np.int64), time[starts]
     paid, made = np.zeros(len(starts)), np.zeros(len(starts), np.int64)
     limits = prior.discount, prior.objective.longest_episode
     chances = nodes.layout, policy.slot_weights(), stream(seed, Purpose.REPLAY)

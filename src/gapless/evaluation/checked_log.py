@@ -76,6 +76,12 @@ class CheckedLog:
         start, terminal = self.prior.start, self.prior.finite_nodes(USER).space.terminal
         return 1.0 if start is None else 1 - float(start.probability[terminal[start.states]].sum())
 
+    @property
+    def may_start_otherwise(self) -> bool:
+        """Whether several starts are declared, whose chances need not be those of the log."""
+        start, terminal = self.prior.start, self.prior.finite_nodes(USER).space.terminal
+        return start is not None and bool(np.count_nonzero(~terminal[start.states]) > 1)
+
     def returns(self) -> Returns:
         ended = self.prior.finite_nodes(USER).space.terminal[self.moves.next_state]
         return logged_returns(self.prior, self.moves.step, self.moves.reward, ended)

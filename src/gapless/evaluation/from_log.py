@@ -73,6 +73,7 @@ _LOGGED_SHARE = (
 _STEADY_SHARE = 0.8  # of the behaviour's, for the bound that needs its returns not to drift
 _LOOSE_DELTA = 0.25
 _IN_ORDER = declared("If the behaviour adapted, the log's order is the order of play.")
+_AS_DECLARED = "The log's episodes start in each state with the problem's own chances."
 _ABOUT_GAMES = enforced(
     "Values are max's. A policy for one player meets a best response, and one for both is taken "
     "as it is played, as is the logged behaviour."
@@ -101,11 +102,11 @@ class LogCertificate(Certificate):
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
 
 
-def certify_optimum(log: CheckedLog, confidence: float) -> LogCertificate:
+def certify_optimum(log: CheckedLog, confidence: float, seed: int) -> LogCertificate:
     if log.standing.not_markov:
         weighted = f"A given {option('policy')} can still be judged, by the propensities. "
         raise log.not_markov(weighted * (log.propensity is not None))
-    found, optimum, uses_order = bound_optimum(log, confidence)
+    found, optimum, uses_order = bound_optimum(log, confidence, seed)
     ends = cast(Floats, found.node_lower), cast(Floats, found.node_upper)
     assumed = *log.assumptions(), *_about_starts(log), *[_IN_ORDER] * uses_order
     return LogCertificate(
@@ -219,6 +220,8 @@ def _shares(
 
 def _about_judging(log: CheckedLog, parts: list[_Judged], searches: bool) -> list[str]:
     standing, about = log.standing, _about_starts(log)
+    if log.may_start_otherwise and not standing.other_starts:
+        about.append(basis(log.reading.assume, INDEPENDENT)(_AS_DECLARED))
     if standing.not_markov:
         about.append(
             enforced(

@@ -11,13 +11,21 @@ fixed beforehand, each with a share of δ. So the bound holds however long the l
 rest is a supermartingale, however the moves were chosen. So is the wealth of a bet on the returns
 against the mean V* (see `certificates.means`). Only the final wealth is used, which does not depend
 on the order. The behaviour is no policy that could be returned, so this bounds V* alone.
+
+**The starts.** Where several are declared, the log may favour some by too little for a test to
+show it. So its own are not used, and others are drawn by the declared chances. Replay begins in
+those. For the logged returns, a fixed number are drawn, and each takes the first unused episode
+that began there, or else the least return. An episode is thus taken before it is played, and the
+wealth, with each return at the optimal value of its start, begins with a mean of 1. That number is
+one of the same list of lengths, each with a share of δ.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gapless._base.arrays import Range
+from gapless._base.arrays import Floats, Ints, Range
+from gapless._base.streams import Purpose, generator
 from gapless.certificates.budget import Budget, LogShares
 from gapless.certificates.certificate import USER, Certificate, outward, return_range
 from gapless.certificates.evidence import Evidence
@@ -35,7 +43,7 @@ from gapless.certificates.tabular import (
 )
 from gapless.evaluation.checked_log import CheckedLog
 from gapless.model.policy import Policy
-from gapless.model.space import MAX
+from gapless.model.space import MAX, Start
 
 _CAUTION = 3.0  # over a move's count: the radius that keeps a candidate to well-tried moves
 _SPLITS = [2**power for power in range(4, 24)]  # episodes
@@ -47,7 +55,7 @@ class Optimum(NamedTuple):
     uses_order: bool
 
 
-def bound_optimum(log: CheckedLog, confidence: float) -> Optimum:
+def bound_optimum(log: CheckedLog, confidence: float, seed: int) -> Optimum:
     if not log.episodes:
         found = certificate_from_counts(log.evidence, confidence)
         return Optimum(found, (found.lower, found.upper), False)
@@ -56,14 +64,14 @@ def bound_optimum(log: CheckedLog, confidence: float) -> Optimum:
     ends = counted_ends(log.evidence, shares.uniform.delta, shares.far.delta)
     for player in players if split else ():
         own = 0 if player == MAX else 1
-        held = _held_out(log, split, player, shares.held_out.each_of(len(_SPLITS)))
+        held = _held_out(log, split, player, shares.held_out.each_of(len(_SPLITS)), seed)
         # Valid ends cross now and then, and either may be the wrong one. Leaving one out is safe.
         if player * ends[own].value < player * held.value <= player * ends[1 - own].value:
             ends[own] = held._replace(nodes=ends[own].nodes)
     found = certificate_of(log.prior, confidence, *ends)
     lower, upper = found.lower, found.upper
-    if len(players) == 1 and not (log.standing.other_starts or log.standing.saw_more):
-        earned = _earned(log, players[0], shares.logged.delta)
+    if len(players) == 1 and not log.standing.saw_more and (split or not log.may_start_otherwise):
+        earned = _earned(log, players[0], shares.logged, seed)
         if lower < earned[0] <= upper or lower <= earned[1] < upper:
             lower, upper = max(lower, earned[0]), min(upper, earned[1])
     return Optimum(found, (lower, upper), split > 0)
@@ -84,22 +92,47 @@ def _split(log: CheckedLog) -> int:
     return max((size for size in _SPLITS if 2 * size <= log.episodes), default=0)
 
 
-def _held_out(log: CheckedLog, split: int, player: int, budget: Budget) -> End:
+def _held_out(log: CheckedLog, split: int, player: int, budget: Budget, seed: int) -> End:
     (earlier, later), prior = log.split(split), log.prior
     chosen, can_replay = candidate(earlier, player), len(choosers(prior)) == 1
     delta = budget.each_of(1 + can_replay).delta
     end = fixed_end(later.evidence, sides_of(player)[0], delta, chosen.only(player))
-    if not can_replay or log.standing.other_starts:
+    if not can_replay:
         return end
-    returns = replayed_returns(prior, later.moves, later.time, later.aside, chosen, 0)
+    starts = _drawn_starts(log, later.episodes, seed) if log.may_start_otherwise else None
+    returns = replayed_returns(prior, later.moves, later.time, later.aside, chosen, seed, starts)
     replayed = (returns.lower if player == MAX else returns.upper)(prior, delta)
     best = max(player * end.value, player * log.chance_of_a_move * replayed)
     return end._replace(value=player * best)
 
 
-def _earned(log: CheckedLog, player: int, delta: float) -> Range:
+def _earned(log: CheckedLog, player: int, budget: Budget, seed: int) -> Range:
     """What the logged returns prove of V*, which is nothing at the player's far end."""
     returns, (bottom, top) = log.returns(), return_range(log.prior)
-    own = (returns.low, (bottom, top)) if player == MAX else (-returns.high, (-top, -bottom))
-    least = log.chance_of_a_move * Tally.of(*own).lower_bound(delta, Bets.ladder())
+    own, limits = (
+        (returns.low, (bottom, top)) if player == MAX else (-returns.high, (-top, -bottom))
+    )
+    samples = [own]
+    if log.may_start_otherwise:
+        drawn = (_drawn_starts(log, size, seed) for size in _SPLITS if size <= log.episodes)
+        samples = [_from_starts(log, starts, own, limits[0]) for starts in drawn]
+        budget = budget.each_of(len(_SPLITS))
+    bounds = (Tally.of(each, limits).lower_bound(budget.delta, Bets.ladder()) for each in samples)
+    least = log.chance_of_a_move * max(bounds)
     return outward(log.prior, *((least, np.inf) if player == MAX else (-np.inf, -least)))
+
+
+def _drawn_starts(log: CheckedLog, count: int, seed: int) -> Ints:
+    """Declared starts in which a move is made. A larger count only adds to them."""
+    start = cast(Start, log.prior.start)
+    chance = start.probability * ~log.prior.finite_nodes(USER).space.terminal[start.states]
+    return generator(seed, Purpose.REPLAY).choice(start.states, count, p=chance / chance.sum())
+
+
+def _from_starts(log: CheckedLog, starts: Ints, returns: Floats, least: float) -> Floats:
+    """A return for each of `starts`, in any order: the log's first from there, and then `least`."""
+    began = log.moves.state[log.moves.step == 0]
+    order = np.argsort(began, kind="stable")
+    turn = np.arange(len(began)) - began[order].searchsorted(began[order])
+    taken = order[turn < np.bincount(starts, minlength=began.max() + 1)[began[order]]]
+    return np.r_[returns[taken], np.full(len(starts) - len(taken), least)]

@@ -111,7 +111,7 @@ def certify_log(
             return certify_in_context(sheet, reading, question)
     log = CheckedLog.read(source, known, *facts[:3], reading, facts.deterministic)
     if asked.policy is None and asked.baseline is None:
-        return certify_optimum(log, asked.confidence)
+        return certify_optimum(log, asked.confidence, asked.seed)
     return certify_policy(log, asked)
 
 
