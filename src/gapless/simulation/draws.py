@@ -111,7 +111,7 @@ class SimulatorDraws:
         self._seconds += time.perf_counter() - began
         self._made += len(wanted)
         self._witnesses += [
-            (self._seed + first + at, wanted[at], *block[0])
+            (self._seed + first + at, wanted[at], block[0][0], block[0][1])
             for at, block in zip(starts, made, strict=True)
             if self.is_replayed
             and _witnesses_by(first + at + len(block)) > _witnesses_by(first + at)
