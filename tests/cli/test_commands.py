@@ -53,9 +53,12 @@ def test_gap_sum_only_gives_null_regret(command):
     assert (result["regret_method"], result["runs"][0]["regret"]) == ("gaps", None)
 
 
-def test_a_missed_target_is_said(command):
+def test_a_missed_target_is_said_apart_from_the_assumptions(command):
     output = command.text("learn", "riverswim", "--episodes", 10, "--until-width", 0.01)
-    assert "short of 0.01" in output
+    assumptions, notes = output.split("\n\n")[-2:]
+    assert assumptions.startswith("The certificate assumes:\n- ")
+    assert notes.startswith("Notes:\n- ")
+    assert "short of 0.01" in notes
 
 
 def test_list_names_every_problem_and_algorithm(command):

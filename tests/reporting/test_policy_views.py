@@ -238,6 +238,13 @@ def test_learn_and_evaluate_show_the_policy(command, tmp_path):
     assert "All +369.1" in words(tmp_path / "report.html")  # 2006.4353132 − 1637.3064373
 
 
+@pytest.mark.parametrize("declared", [(), ("--range", "return=-50,50", "--range", "service=0,1")])
+def test_the_picture_of_intervals_says_if_they_are_clipped(command, tmp_path, declared):
+    shop = "py:examples.shop:harness", "py:examples.shop:current"
+    command.text("evaluate", *shop, "--episodes", 20, "--out", tmp_path, *declared)
+    assert ("true values after any clipping" in words(tmp_path / "report.html")) == (not declared)
+
+
 def test_a_function_that_cannot_be_tabulated_says_why(monkeypatch):
     problem, rng = gapless.load("riverswim"), np.random.default_rng(0)
     (section,) = sections_for(problem, lambda *_: int(rng.integers(2)))

@@ -9,8 +9,10 @@ from typer import Context, Option
 from gapless.cli import options as arguments
 from gapless.cli.output import (
     complain,
+    print_assumptions,
     print_facts,
     print_json,
+    print_notes,
     print_table,
     say,
     showing_progress,
@@ -104,5 +106,5 @@ def learn(
     if len(runs) > 1:
         say()
         print_table(results.by_seed(runs))
-    if remarks := [*results.assumptions(runs[0]), *results.notes(runs)]:
-        say("\n" + "\n".join(remarks))
+    print_assumptions(results.assumptions(runs[0]))
+    print_notes(results.notes(runs))

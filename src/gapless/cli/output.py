@@ -55,6 +55,17 @@ def print_table(rows: Sequence[Sequence[Any]]) -> None:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def print_assumptions(assumptions: Sequence[str], of: str = "certificate") -> None:
+    if assumptions:
+        say("\n- ".join([f"\nThe {of} assumes:", *assumptions]))
+
+
+def print_notes(notes: Sequence[str]) -> None:
+    """Under a heading, so that none is read as a part of the list above it."""
+    if notes:
+        say("\n- ".join(["\nNotes:", *notes]))
+
+
 def print_decision(
     found: "Evaluation | LogCertificate", out: Path | None, top: int, as_json: bool
 ) -> None:
@@ -73,10 +84,8 @@ def print_decision(
     if lacking and not (judged and is_decided(judged.difference)):
         say(f"\n{decision.ADVICE}:")
         print_table(lacking)
-    if found.assumptions:
-        say("\n- ".join(["\nThe certificate assumes:", *found.assumptions]))
-    for note in judged.notes if judged else ():
-        say(f"\n{note}")
+    print_assumptions(found.assumptions)
+    print_notes(judged.notes if judged else ())
     if judged and top and judged.exploitability and len(losses := judged.losses.head(top)):
         say("\nWhere it loses most:")
         rows = [(*names, number(seen, 4), number(loss, 4)) for *names, seen, loss in losses.rows()]
@@ -94,10 +103,8 @@ def print_selection(found: "Selection", out: Path | None, top: int, as_json: boo
     print_table(selection.table(found, top))
     if len(found.ranking) > top:
         say(f"and {len(found.ranking) - top:,} more")
-    if found.assumptions:
-        say("\n- ".join(["\nThe answer assumes:", *found.assumptions]))
-    for note in found.notes:
-        say(f"\n{note}")
+    print_assumptions(found.assumptions, "answer")
+    print_notes(found.notes)
 
 
 @contextmanager

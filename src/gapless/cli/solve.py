@@ -6,7 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gapless.cli import options as arguments
-from gapless.cli.output import complain, print_facts, print_json, print_table, say, working
+from gapless.cli.output import (
+    complain,
+    print_facts,
+    print_json,
+    print_notes,
+    print_table,
+    say,
+    working,
+)
 from gapless.reporting.numbers import strict
 
 
@@ -52,8 +60,7 @@ def solve(
     if as_json:
         return print_json(summary)
     print_facts([*results.facts(problem, solution, compared), ("Saved in", out)])
-    for note in problem.notes:
-        say(note)
+    print_notes(problem.notes)
     if compared is not None and compared.differences:
         say("\nWhere it differs most from the baseline:")
         print_table(compared.table())

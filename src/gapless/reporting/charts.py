@@ -13,7 +13,7 @@ from gapless.experiments.studies.intervals import LEVEL, ends_of_mean
 _RETURN_WINDOW = 0.2  # the latest share of a run over which its return is averaged
 _BANDS = f" Lines are means over seeds, and bands are {LEVEL:.0%} bootstrap intervals of the mean."
 _LOSSES = {
-    "regret": ("Regret", "What the policies played have lost so far, by exact evaluation."),
+    "regret": ("Regret", "The reward lost so far by not playing optimally, computed exactly."),
     "gap_sum": ("Gap sum", "The gaps |V* − Q*| of the moves played so far, added up."),
 }
 
@@ -113,6 +113,7 @@ def column_chart(
     """A running total, on linear axes and on logarithmic ones."""
     plot = Plot(axis, title.lower(), [_mean_line(one, axis, _column(column)) for one in series])
     panels = [plot, replace(plot, log_x=True, log_y=True)]
+    caption += " The right panel shows the same on logarithmic axes."
     return Chart(title, caption + _about_bands(series), panels)
 
 

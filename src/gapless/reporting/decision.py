@@ -317,9 +317,10 @@ def _chart(found: Evaluation) -> "Chart":
         for colour, (label, one) in enumerate(_labelled(found).items())
     ]
     panels = [Spans("value", spans[:2])]
+    is_clipped = any(one.clipping for one in _labelled(found).values())
     caption = (
-        f"The bars hold the true values, {with_confidence(found.confidence)}. "
-        "A triangle marks an estimate, which is no bound."
+        f"The bars contain the true values{' after any clipping' * is_clipped}, "
+        f"{with_confidence(found.confidence)}. A triangle marks an estimate, with no guarantee."
     )
     if found.difference is not None:
         panels.append(Spans("policy less baseline", spans[2:], marks_zero=True))

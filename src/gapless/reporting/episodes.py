@@ -52,7 +52,7 @@ def sections(returns: pl.DataFrame, policies: list[str], player: int, top: int) 
         panels.insert(
             1, Plot(f"{metrics[0]}: {' less '.join(policies)}", "share of episodes", [line])
         )
-    caption = "The share of the episodes played in which the value was at most so much."
+    caption = "Each curve gives the share of episodes that came out at or below each value."
     worst = played[0].sort(metrics[0], descending=player < 0, maintain_order=True).head(top)
     columns = [*_keys(returns), *metrics[:_MOST_COLUMNS]]
     found = [

@@ -92,9 +92,7 @@ def by_seed(runs: Sequence[Run]) -> list[list[str]]:
 
 
 def assumptions(run: Run) -> list[str]:
-    if run.certificate is None:
-        return []
-    return ["The certificate assumes:", *(f"- {line}" for line in run.certificate.assumptions)]
+    return list(run.certificate.assumptions) if run.certificate else []
 
 
 def notes(runs: Sequence[Run]) -> list[str]:
@@ -128,7 +126,7 @@ def summary(runs: Sequence[Run]) -> dict[str, Any]:
         "regret_method": method,
         "runs": [run.summary() for run in runs],
         **run_provenance(first),
-        "assumptions": list(first.certificate.assumptions) if first.certificate else [],
+        "assumptions": assumptions(first),
         "notes": notes(runs),
     }
 

@@ -25,13 +25,12 @@ def run_report(runs: Sequence[Run]) -> str:
     """One self-contained HTML page on the runs of one request."""
     first, problem = runs[0], runs[0].problem
     seeds = [Grid(facts.by_seed(runs))] if len(runs) > 1 else []
-    assumptions = first.certificate.assumptions if first.certificate else ()
     sections = [
         Section("", [Facts(facts.of_runs(runs))]),
         *_policy_sections(problem, runs),
         Section("Learning", _pictures(problem, runs)),
         Section("Seeds", seeds, folded=len(runs) > _MOST_SEEDS_UNFOLDED),
-        Section("The certificate assumes", bullets(assumptions)),
+        Section("The certificate assumes", bullets(facts.assumptions(first))),
         Section("Notes", bullets(facts.notes(runs))),
         Section("Settings", [_settings(problem, first)]),
     ]

@@ -29,8 +29,8 @@ _MEANS_ONLY = ("policy_value", "certificate_width", "switches")
 _POOLING = {True: "pooled", False: "apart", None: "-"}
 _RANGES = {"values": "values and rewards", "rewards": "rewards alone"}
 LEGEND = (
-    "Greedy value is exact, of the learner's own last policy, and ranks the rows. "
-    "Certified policy is the exact value of the one that a certificate drew from its moves. "
+    "Rows are ranked by greedy value, the exact value of the learner's own last policy. "
+    "Certified policy is the exact value of the policy that the certificate is about. "
     "Runs share the machine, so for clean times use one worker."
 )
 
