@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from gapless.certificates.counts import Counts, RewardGrid, outcome_rows
 from gapless.certificates.occupancy import EDGE, Bet
 from gapless.certificates.occupancy import Test as Round
 from gapless.model.problem import Problem
-from gapless.model.space import MAX
+from gapless.model.space import MAX, MIN
 from gapless.model.table import Rows
 from gapless.simulation.draws import TableDraws
 from tests.varied import varied_problem
@@ -119,6 +120,19 @@ def test_a_priced_pair_cannot_go_without_draws():
         pay(bet_on(problem, 0.1), problem, np.array([1, 0]), np.array([2, 0]))
 
 
+def test_a_move_is_in_one_group_at_every_step():
+    """Otherwise its weights in Hölder's inequality could add up to more than 1."""
+    problem = coins(states=5, horizon=4)
+    group = bet_on(problem, 0.1, groups=3).group.reshape(5, 5)
+    assert np.ptp(group, axis=0).max() == 0
+    assert set(group[0]) == {0, 1, 2}
+
+
+def test_mins_best_reward_is_the_least():
+    prior = replace(coins(), reward_range=(-3, 1)).prior
+    assert [Bet.of(prior, player, 1, DELTA).best_reward for player in (MAX, MIN)] == [1, 3]
+
+
 def test_a_figure_that_is_not_a_number_bounds_nothing():
     problem = coins()
     bet = bet_on(problem, 0.1)
@@ -200,6 +214,9 @@ class Twin:
 @pytest.mark.parametrize("seed", [0, 2, 3, 4, 9])
 def test_the_bound_is_its_literal_twin(seed):
     known = varied_problem(seed)
+    top = known.prior.value_range.top.max()
+    if seed == 2:  # so that a move's two rewards fall in one cell
+        known = replace(known, reward_range=(-30, 34))
     problem, rng = known.posed(known.horizon, 0.9), np.random.default_rng(seed)
     bet, space, grid = (
         Bet.of(problem.prior, MAX, 3, DELTA),
@@ -224,7 +241,7 @@ def test_the_bound_is_its_literal_twin(seed):
     left_out = rng.normal(size=len(bet.price))
     found = bet.values(Counts.gather(space, rows), np.zeros(space.choices), left_out)
     assert found == pytest.approx(twin.values(rows, left_out), abs=1e-9)
-    assert found.max() > problem.prior.value_range.top.max()  # so that clipping would show
+    assert found.max() > top  # so that clipping would show
 
 
 def test_what_is_left_untested_may_go_to_an_unseen_state():

@@ -2,13 +2,16 @@
 
 import os
 from contextlib import suppress
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import pytest
 
 import gapless
+from gapless.certificates.means import Tally
 from gapless.certificates.occupancy import Bet
+from gapless.certificates.tabular import uniform_sets
+from gapless.learners.generative.audit import Audit
 from gapless.learners.generative.search import Search
 from gapless.runs.request import Request
 from gapless.runs.runner import Job
@@ -114,6 +117,55 @@ def test_prices_and_test_functions_come_before_the_draws_that_are_bet_on(monkeyp
     for fixed, same in zip(usual[5][1:-1], other[5][1:-1], strict=True):
         assert np.array_equal(fixed, same)
     assert not np.array_equal(usual[5][-1].times, other[5][-1].times)
+
+
+def test_each_new_bet_and_policy_has_fresh_draws_and_a_share_of_delta_of_its_own(monkeypatch):
+    pay, freeze, lower_bound = Bet.pay, Audit.freeze, Tally.lower_bound
+    of_bets, of_policies, rounds = [], [], count(1)
+
+    def paid(bet, test, fresh):
+        of_bets.extend([np.exp(-bet.log_inverse_delta)] * (not bet.paid.any()))
+        pay(bet, test, fresh)
+
+    def frozen(audit, *choice):
+        freeze(audit, *choice)
+        assert audit.returns.episodes == 0
+        of_policies.append(0.0)
+
+    def bounded(returns, delta, bets):
+        of_policies[-1] = delta
+        return lower_bound(returns, delta, bets)
+
+    monkeypatch.setattr(Bet, "pay", paid)
+    monkeypatch.setattr(Audit, "freeze", frozen)
+    monkeypatch.setattr(Tally, "lower_bound", bounded)
+    monkeypatch.setattr(Search, "_is_hopeless", lambda *_: next(rounds) in (2, 4))
+    monkeypatch.setattr(Search, "_would_freeze_again", lambda *_: len(of_policies) < 3)
+    learn("riverswim")
+    in_turn = np.array([0.8, 0.2 / 2, 0.2 / 6])
+    assert of_bets == pytest.approx(0.05 * 0.4 * in_turn)
+    assert of_policies == pytest.approx(0.05 * 0.44 * in_turn)
+
+
+def test_the_upper_end_is_the_bet_at_the_start_unclipped_and_with_the_uniform_sets(monkeypatch):
+    values, asked = Bet.values, []
+
+    def watched(bet, counts, radius, left_out):
+        asked.append((radius, uniform_sets(runner._evidence, 0.05 * 0.06)[0].radius))
+        found = values(bet, counts, radius, left_out)
+        found[:2] += [[100], [-100]]  # which cancel at the start, unless one is clipped
+        asked.append(found[:2].mean(axis=0).max())
+        return found
+
+    monkeypatch.setattr(Bet, "values", watched)
+    problem = gapless.load("riverswim", start={0: 0.5, 1: 0.5})
+    job = Job(GroundTruth(problem), Request(until_width=1.0, generative=True))
+    with job.runner(Resources(), None) as runner:
+        while not asked:
+            runner.advance()
+        (radius, uniform), bound = asked
+        assert radius == pytest.approx(uniform)
+        assert runner.result().certificate.upper == pytest.approx(bound)
 
 
 def test_only_the_first_draws_of_an_audit_are_bet_on(monkeypatch):
