@@ -5,10 +5,11 @@ import math
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from scipy import sparse
 
 import gapless
 from gapless.model.graph import components, search_order
-from gapless.planning import total
+from gapless.planning import intervals, total
 from gapless.planning.intervals import solve_by_intervals
 from tests.planning import naive
 from tests.planning.naive import ALMOST_ONE
@@ -92,6 +93,21 @@ def test_a_long_corridor_needs_no_strategy_iteration(states, tolerance):
     here = np.arange(states)
     assert np.abs(found.values + states * (states - 1) - here * (here + 1)).max() <= found.error
     assert found.error < 1e-6 * states**2
+
+
+def test_play_that_drifts_across_a_square_needs_no_factors(monkeypatch):
+    """BiCGSTAB fails on it, and to factorise takes several times as long as to sweep."""
+    side, count = 100, 100**2
+    cells = np.pad(np.arange(count).reshape(side, side), 1, mode="edge")
+    around = cells[2:, 1:-1], cells[1:-1, 2:], cells[:-2, 1:-1], cells[1:-1, :-2]
+    steps = [sparse.eye_array(count, format="csr")[way.ravel()] for way in around]
+    moves = [0.8 * steps[way] + 0.1 * (steps[way - 1] + steps[way - 3]) for way in range(4)]
+    rewards = -np.random.default_rng(1).random((count, 4))
+    rewards[-1] = -np.inf
+    monkeypatch.delattr(intervals, "add_exact_guess")
+    found = solve_by_intervals(gapless.from_arrays(moves, rewards, discount=1).table, START, 0.0)
+    best = np.max(rewards.T + [move @ found.values for move in moves], axis=0)
+    assert np.abs(best - found.values)[:-1].max() <= found.error < 1e-9
 
 
 def test_a_large_lake_agrees_with_strategy_iteration(monkeypatch):

@@ -40,6 +40,7 @@ from gapless.planning.lookahead import (
     add_exact_guess,
     add_rough_guess,
     pose,
+    posed_system,
 )
 from gapless.planning.systems import SingularError
 
@@ -51,6 +52,7 @@ _PLAIN_SWEEPS, _SWEEPS_BETWEEN = 4, 2  # before the first look ahead, and betwee
 _FIRST_REVIEW, _MOST_SWEEPS = 64, 1_000
 _BACKUPS_BETWEEN_INTERRUPTS = 5_000_000
 _MOST_MISSES, _UNKNOWNS_WORTH_PYTHON = 2, 400  # of rough guesses, before exact ones take over
+_SIDE_WORTH_A_MISS = 12  # to factorise a square costs a rough guess for each so many of its side
 _FINEST_AIM, _ROUGHEST_AIM = 1e-4, 0.03  # the share of its residual that a guess may leave
 _GOING_ON, _PROVED, _STUCK, _WANTS_GUESS = range(4)
 _PROGRESS = np.dtype(
@@ -61,6 +63,7 @@ _PROGRESS = np.dtype(
         ("sweeps", np.int64),
         ("unknowns", np.int64),
         ("misses", np.int64),
+        ("patience", np.int64),  # the misses it allows; more once it guesses by plain sweeps
         ("bonus", np.float64),
         ("guessed_drift", np.float64),  # when it last looked ahead
         ("least_drift", np.float64),
@@ -142,9 +145,15 @@ def _run(table: Table, work: _Work, found: _Found, share: float) -> bool:
         if status == _WANTS_GUESS:
             group = int(progress["group"])
             ends = work.ends[2 * work.order.first[group] : 2 * work.order.first[group + 1]]
+            unknowns = int(progress["unknowns"])
+            system = posed_system(work.ahead, unknowns, direct=factorised == group)
             try:
-                if add_exact_guess(work.ahead, progress["unknowns"], ends, factorised == group):
-                    factorised = group
+                worth = math.isqrt(unknowns) // _SIDE_WORTH_A_MISS
+                if progress["misses"] < worth and not system.is_cheap:
+                    progress["patience"] = worth
+                    continue
+                add_exact_guess(work.ahead, system, unknowns, ends)
+                factorised = group if system.direct else factorised
             except SingularError:
                 return False
     return status == _PROVED
@@ -163,6 +172,7 @@ def _advance(table: Table, work: _Work, found: _Found, share: float) -> int:
             continue
         if progress.sweeps == 0:
             _load(table, work, begin, end)
+            progress.misses, progress.patience = 0, _MOST_MISSES
             progress.bonus = max(_LEAST_BONUS, cyclic * _FIRST_BONUS * share)
             progress.target, progress.guessed_drift = progress.target + cyclic * share, np.inf
         ends = work.ends[2 * begin : 2 * end]
@@ -173,13 +183,16 @@ def _advance(table: Table, work: _Work, found: _Found, share: float) -> int:
         backups += end - begin
         if status == _PROVED:
             _record(table, work, found, begin, end)
-            progress.group, progress.sweeps, progress.misses = progress.group + 1, 0, 0
+            progress.group, progress.sweeps = progress.group + 1, 0
         elif progress.sweeps >= _PLAIN_SWEEPS and progress.sweeps % _SWEEPS_BETWEEN == 0:
             progress.unknowns = pose(work.ahead, work.group.moves, len(ends))
-            if progress.misses >= _MOST_MISSES and progress.unknowns >= _UNKNOWNS_WORTH_PYTHON:
+            if progress.misses >= progress.patience and progress.unknowns >= _UNKNOWNS_WORTH_PYTHON:
                 return _WANTS_GUESS
-            converged = add_rough_guess(work.ahead, progress.unknowns, ends, _aim(progress, drift))
-            progress.misses = 0 if converged else progress.misses + 1
+            aim, plain = _aim(progress, drift), progress.patience > _MOST_MISSES
+            if not add_rough_guess(work.ahead, progress.unknowns, ends, aim, plain):
+                progress.misses += 1
+            elif not plain:
+                progress.misses = 0
     return _PROVED
 
 

@@ -3,8 +3,9 @@
 Suppose that every state kept the action of the last sweep. The change d that is still to come would
 then solve the linear system d = residual + P·d. A move with one outcome only copies another
 unknown, and most moves in a model checker's table are such, so they are substituted away. The rest
-is solved roughly by BiCGSTAB (van der Vorst 1992), with Gauss–Seidel sweeps for its products. Where
-that is too slow, as along a corridor, `add_exact_guess` solves the same system from Python.
+is solved roughly by BiCGSTAB (van der Vorst 1992), with Gauss–Seidel sweeps for its products. That
+fails where play drifts one way, as to the goal on a grid, but plain sweeps do well there. Where
+both are too slow, as along a corridor, `add_exact_guess` solves the same system from Python.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from gapless.planning.systems import LinearSystem, SingularError
 
 LARGEST_VALUE = 1e250  # so that no overflow is taken for an infinite value
 _MOST_ITERATIONS, _SWEEPS_IN_A_PRODUCT = 24, 4
+_FAR = 0.5  # the share of the residual that plain sweeps may leave, and still be worth going on
 _LEAK, _LEAST_LEAK = 1e-7, 1e-13  # keep the system regular where play goes on for ever
 _AGES, _ROUNDING = 1e11, 1e-8  # a number of moves, and a residual as a share of the values
 _UNSEEN, _ON_PATH = 2**32 - 1, 2**32 - 2
@@ -72,31 +74,35 @@ def pose(ahead: Lookahead, moves: Moves, rows: int) -> int:
 
 
 @kernel
-def add_rough_guess(ahead: Lookahead, unknowns: int, values: Floats, aim: float) -> bool:
-    """Returns whether the iteration cut the residual to the share `aim`."""
-    left = _iterate(ahead, unknowns, aim)
-    for row in range(unsigned(len(values) if left < 1 else 0)):
+def add_rough_guess(
+    ahead: Lookahead, unknowns: int, values: Floats, aim: float, plain: bool
+) -> bool:
+    """Returns whether BiCGSTAB cut the residual to the share `aim`, or `plain` sweeps got far."""
+    left = _sweep_plainly(ahead, unknowns, aim) if plain else _iterate(ahead, unknowns, aim)
+    for row in range(unsigned(len(values) if plain or left < 1 else 0)):
         change = ahead.offset[row] + ahead.factor[row] * ahead.vectors[0, ahead.source[row]]
         if abs(values[row] + change) < LARGEST_VALUE:
             values[row] += change
-    return not left > aim
+    return not left > (_FAR if plain else aim)
 
 
-def add_exact_guess(ahead: Lookahead, unknowns: int, values: Floats, direct: bool) -> bool:
-    """Returns whether the system was factorised, as it is at once with `direct`."""
+def posed_system(ahead: Lookahead, unknowns: int, direct: bool) -> LinearSystem:
     from scipy import sparse
 
-    first, residual = ahead.system.first[: unknowns + 1], ahead.residual[:unknowns]
+    first = ahead.system.first[: unknowns + 1]
     entries = ahead.system.chance[: first[-1]], ahead.system.row[: first[-1]], first
     moves = sparse.csr_array(entries, (unknowns, unknowns))
-    system = LinearSystem((1 + _LEAST_LEAK) * sparse.eye_array(unknowns) - moves, direct=direct)
+    return LinearSystem((1 + _LEAST_LEAK) * sparse.eye_array(unknowns) - moves, direct=direct)
+
+
+def add_exact_guess(ahead: Lookahead, system: LinearSystem, unknowns: int, values: Floats) -> None:
+    residual = ahead.residual[:unknowns]
     change, largest = system.solve(residual), np.abs(residual).max()
     if largest < min(np.abs(change).max() / _AGES, _ROUNDING * np.abs(values).max()):
         raise SingularError  # ties let play wander until rounding alone decides the width
     rows = slice(len(values))
     guess = values + (ahead.offset[rows] + ahead.factor[rows] * change[ahead.source[rows]])
     np.copyto(values, guess, where=np.abs(guess) < LARGEST_VALUE)
-    return system.direct
 
 
 @kernel
@@ -173,6 +179,24 @@ def _iterate(ahead: Lookahead, unknowns: int, aim: float) -> float:
         for at in range(size):
             p[at] = swept[at] = r[at] + beta * (p[at] - omega * v[at])
     return np.sqrt(left / first)
+
+
+@kernel
+def _sweep_plainly(ahead: Lookahead, unknowns: int, aim: float) -> float:
+    """Returns the change that the last few sweeps made, as a share of that of the first."""
+    x, before, size = ahead.vectors[0], ahead.vectors[1], unsigned(unknowns)
+    first = change = 0.0
+    for at in range(size):
+        x[at] = before[at] = 0.0
+    for stretch in range(_MOST_ITERATIONS):
+        _sweeps(ahead.system, ahead.residual, 1.0, x, size)
+        change = 0.0
+        for at in range(size):
+            change, before[at] = change + abs(x[at] - before[at]), x[at]
+        first = first if stretch else change
+        if not change > aim * first:
+            break
+    return change / first
 
 
 @kernel

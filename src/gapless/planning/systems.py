@@ -106,6 +106,11 @@ class LinearSystem:
         solution[order] = self._factors.solve(target[order])
         return solution
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it is so small or so narrow that a solution costs no more than some sweeps."""
+        return self._matrix.shape[0] <= _SMALL or self._band is not None
+
     @cached_property
     def _band(self) -> "_Band | None":
         return None if self._matrix.shape[0] <= _SMALL else _Band.of(self._matrix)
