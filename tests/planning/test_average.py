@@ -11,6 +11,7 @@ import gapless
 from gapless.model.graph import transition_matrix
 from gapless.model.policy import Policy
 from gapless.planning import average, total
+from gapless.planning.deterministic import suggested_play
 from gapless.planning.differences import analyse
 from gapless.planning.gains import gain_ceilings
 from gapless.planning.laurent import towards
@@ -104,6 +105,16 @@ def test_a_game_without_chance_matches_brute_force(as_if_large):
         check_against_brute_force(deterministic([1, -1, 1, -1, 1], *moves.tolist()))
 
 
+def test_a_corridor_without_chance_is_turned_round_in_a_few_rounds(monkeypatch):
+    """Each state must head for the two neighbours between which it pays most to go to and fro."""
+    here, rewards = np.arange(2_000), np.random.default_rng(0).random((2_000, 2))
+    rewards[-1, 0] = rewards[0, 1] = 0.0
+    moves = [sparse.eye_array(2_000, format="csr")[(here + by).clip(0, 1_999)] for by in (1, -1)]
+    monkeypatch.setattr("gapless.planning.deterministic._MOST_ROUNDS", 30)
+    play = suggested_play(gapless.from_arrays(moves, rewards, average=True).table, 0 * here)
+    assert np.array_equal(play, here > np.argmax(rewards[:-1, 0] + rewards[1:, 1]))
+
+
 def stages(seed, owner, count=60):
     """Rooms of three states. One action keeps to the room, and the other may lead to later ones."""
     rng, here = np.random.default_rng(seed), np.arange(3 * count)
@@ -191,6 +202,13 @@ def test_a_cycle_that_costs_next_to_nothing_is_not_taken_for_a_free_one():
     ]
     solution = solve(Game([-1] * 5, moves))
     assert abs(solution.value) <= solution.error < 1e-7
+
+
+def test_the_error_covers_the_mean_over_many_starts():
+    count = 7_001
+    loops, start = [sparse.eye_array(count, format="csr")], np.full(count, 1 / count)
+    solution = gapless.solve(gapless.from_arrays(loops, np.ones(count), start=start, average=True))
+    assert abs(solution.value - 1) <= solution.error < 1e-13
 
 
 def test_play_that_ends_earns_nothing():

@@ -1,6 +1,7 @@
 """A problem: an MDP or a two-player turn-based zero-sum game, with an objective."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -454,7 +455,7 @@ def find_start(space: Space, start: Any) -> Start:
         )
     named = [name for name, weight in zip(start, weights, strict=True) if weight > 0]
     states, position = np.unique([space.find_state(0, name) for name in named], return_inverse=True)
-    chances = np.bincount(position, weights[weights > 0]) / sum(weights)
+    chances = np.bincount(position, weights[weights > 0]) / math.fsum(weights)
     return Start(constant(states.astype(np.int32)), constant(chances))
 
 

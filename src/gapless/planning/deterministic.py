@@ -24,7 +24,6 @@ class _Paths(NamedTuple):
     """By state, under the strategies so far."""
 
     play: Ints  # int64
-    better: Ints  # int64, the rank of the owner's best move
     successor: Ints  # uint32
     reward: Floats
     values: Floats
@@ -35,7 +34,6 @@ class _Paths(NamedTuple):
 def suggested_play(table: Table, play: Ints) -> Ints:
     count = len(play)
     paths = _Paths(
-        play.astype(np.int64),
         play.astype(np.int64),
         np.arange(count, dtype=np.uint32),  # a terminal state stays where it is, unpaid
         np.zeros(count),
@@ -49,35 +47,38 @@ def suggested_play(table: Table, play: Ints) -> Ints:
         table.next_state[choice],
         table.mean_reward[choice],
     )
-    for _ in range(_MOST_ROUNDS):
-        if not _improve(table, paths, _DISCOUNT):
+    for round_ in range(_MOST_ROUNDS):
+        if not _improve(table, paths, _DISCOUNT, round_ % 2 == 1):
             break
     return paths.play
 
 
 @entry
-def _improve(table: Table, paths: _Paths, discount: float) -> bool:
+def _improve(table: Table, paths: _Paths, discount: float, backward: bool) -> bool:
     """One round. Min improves if it can, and otherwise max does. Returns whether either could."""
     _evaluate(paths, discount)
-    by_min = by_max = False
-    for state in range(unsigned(len(paths.play))):
+    by_min = _sweep(table, paths, discount, backward, False)
+    return by_min or _sweep(table, paths, discount, backward, True)
+
+
+@kernel
+def _sweep(table: Table, paths: _Paths, discount: float, backward: bool, max_too: bool) -> bool:
+    """Values are backed up in place, so that one round can turn a whole corridor round."""
+    count, values, switched = len(paths.play), paths.values, False
+    for position in range(count):
+        state = unsigned(count - 1 - position if backward else position)
+        values[state] = paths.reward[state] + discount * values[paths.successor[state]]
         first, sign = table.first_choice[state], table.owner[state]
-        best = sign * paths.values[state] + _LEAST_IMPROVEMENT * abs(paths.values[state])
-        rank = paths.play[state]
-        for choice in range(unsigned(first), unsigned(table.first_choice[state + unsigned(1)])):
-            later = paths.values[np.uint32(table.next_state[choice])]
-            merit = sign * (table.mean_reward[choice] + discount * later)
-            rank, best = (np.int64(choice) - first, merit) if merit > best else (rank, best)
-        paths.better[state] = rank
-        by_min |= (rank != paths.play[state]) & (sign == MIN)
-        by_max |= (rank != paths.play[state]) & (sign != MIN)
-    for state in range(unsigned(len(paths.play))):
-        if paths.better[state] != paths.play[state] and (table.owner[state] == MIN) == by_min:
-            paths.play[state] = paths.better[state]
-            choice = table.first_choice[state] + paths.play[state]
-            paths.successor[state] = table.next_state[choice]
-            paths.reward[state] = table.mean_reward[choice]
-    return by_min or by_max
+        last = table.first_choice[state + unsigned(1)] if max_too or sign == MIN else first
+        best = sign * values[state] + _LEAST_IMPROVEMENT * abs(values[state])
+        for choice in range(unsigned(first), unsigned(last)):
+            reward, successor = table.mean_reward[choice], np.uint32(table.next_state[choice])
+            merit = sign * (reward + discount * values[successor])
+            if merit > best:
+                best, values[state], switched = merit, sign * merit, True
+                paths.play[state] = np.int64(choice) - first
+                paths.successor[state], paths.reward[state] = successor, reward
+    return switched
 
 
 @kernel

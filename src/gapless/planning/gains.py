@@ -152,7 +152,7 @@ def gain_ceilings(
     """
     inside, component = ends or end_components(table, np.ones(len(table.mean_reward), np.bool_))
     closed = keep_choices(table, inside)
-    limit = np.minimum(*(_limits(closed, component, h) for h in (bias, np.zeros(len(bias)))))
+    limit = np.fmin(*(_limits(closed, component, h) for h in (bias, np.zeros(len(bias)))))
     limit[terminal_states(table)] = 0.0
     settling, states = limit > -np.inf, np.arange(len(limit))
     least, most = limit[settling].min(), limit[settling].max()

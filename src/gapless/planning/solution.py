@@ -19,10 +19,11 @@ from gapless.model.nodes import SMALLER, Nodes
 from gapless.model.objective import Average, Discounted, Horizon, Total
 from gapless.model.policy import Policy, named
 from gapless.model.problem import Problem, require_problem
+from gapless.model.space import Start
 from gapless.model.table import Table
 from gapless.planning import discounted, total
 from gapless.planning.average import solve_average
-from gapless.planning.backup import Values, action_values, solve_episodic, typical_reward
+from gapless.planning.backup import EPSILON, Values, action_values, solve_episodic, typical_reward
 from gapless.planning.chains import restrict
 from gapless.planning.factored import layer_action_values, solve_continuum, solve_low_rank
 from gapless.planning.gains import Gains
@@ -182,6 +183,8 @@ def _solution(problem: Problem, tolerance: float) -> Solution:
 def proved_value(problem: Problem, found: Values, tolerance: float = 0.0) -> tuple[float, float]:
     """The value at the start, and its error. One that has no useful bound is refused."""
     value, error = start_value(problem, found.values), found.error
+    if error is not None and math.isfinite(value):
+        error += _rounding_of_the_mean(problem, found.values)
     if error is not None and error <= max(tolerance, _USELESS[0] * abs(value), _USELESS[2]):
         return value, error
     if error is not None and error <= _USELESS[1] * _typical_reward(problem):
@@ -279,11 +282,22 @@ def _layer_values(problem: Problem, nodes: Nodes, values: Floats) -> Iterator[Fl
             yield action_values(problem.finite().table, states, discount, later)
 
 
-def start_value(problem: Problem, node_values: Floats) -> float:
+def _at_the_start(problem: Problem, node_values: Floats) -> tuple[Start, Floats]:
     start = problem.start or problem.finite().start
-    first = start.states if problem.horizon is None else problem.nodes.layer(0)
+    return start, node_values[start.states if problem.horizon is None else problem.nodes.layer(0)]
+
+
+def _rounding_of_the_mean(problem: Problem, node_values: Floats) -> float:
+    """That of the start's chances, and of a sum that NumPy takes by halves, down to short runs."""
+    start, values = _at_the_start(problem, node_values)
+    terms = min(len(values), 16 + math.log2(len(values))) + 2
+    return EPSILON * terms * start.mean(np.abs(values)) if len(values) > 1 else 0.0
+
+
+def start_value(problem: Problem, node_values: Floats) -> float:
+    start, values = _at_the_start(problem, node_values)
     with np.errstate(invalid="ignore"):
-        value = start.mean(node_values[first])
+        value = start.mean(values)
     if math.isnan(value):
         raise ProblemError(
             f"The total reward of {problem.name} is undefined: play can go on for ever, with gains "
