@@ -223,6 +223,17 @@ def test_a_long_river_is_swum():
     assert abs(solution.value - gapless.solve(short).value) <= 1e-12 + solution.error < 1e-11
 
 
+def test_a_queue_that_is_served_faster_when_long_keeps_its_digits():
+    """Play piles up where the service slows down, though it all but never comes back there."""
+    count, here = 2_000, np.arange(2_000)
+    service = np.where(here < 1_000, 0.35, 0.6) * (here > 0)
+    arrival = 0.3 * (here < count - 1)
+    diagonals = [service[1:], 1 - service - arrival, arrival[:-1]]
+    moves = sparse.diags_array(diagonals, offsets=[-1, 0, 1], format="csr")
+    solution = gapless.solve(gapless.from_arrays([moves], here * 1.0, average=True))
+    assert abs(solution.value - 0.3 / (0.35 - 0.3)) <= solution.error < 1e-7
+
+
 def test_states_out_of_reach_do_not_spoil_the_answer():
     solution = solve(deterministic([1] * 3, [(0, 1e-3), (1, 0)], [(0, 0)], [(2, 1e30)]))
     assert abs(solution.value - 1e-3) <= solution.error < 1e-15

@@ -11,8 +11,10 @@ delay. Min improves until it has a best response, and then max improves once.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,10 +34,11 @@ from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
 from gapless.planning.backup import settle, sweep_order
 from gapless.planning.chains import Chain
-from gapless.planning.systems import SingularError
+from gapless.planning.systems import LinearSystem, SingularError
 
 _BALANCED = 1e-12  # gains and losses that agree to this share are taken to cancel
 _STEPS_TO_FIND_ANCHORS = 100
+_LONG_TOUR = 1e3  # moves for each recurrent state; the busiest state's tour has at most 1
 _WARM_UP_ROUNDS = 30
 _LEAST_IMPROVEMENT = 1e-14  # relative, as is the next
 _TIE = 1e-13
@@ -46,6 +49,28 @@ _TERMS = {MIN: 4, MAX: 3}
 def played_choices(table: Table, play: Ints) -> Flags:
     state = groups(table.first_choice)
     return np.arange(len(state)) == (table.first_choice[:-1] + play)[state]
+
+
+class _Tours(NamedTuple):
+    anchors: Flags  # one state in each recurrent class
+    lengths: Floats  # [anchors], the moves that play expects to make until it is back
+
+
+def _estimates_of_visits(closed: Table, states: Ints) -> Iterator[Floats]:
+    """To the recurrent `states` of a chain, up to a factor. The quickest comes first."""
+    from scipy import sparse
+
+    mass = even = np.ones(len(states))
+    if len(closed.reward) == len(states):  # on mere cycles, all states are as busy
+        yield even
+        return
+    backward = transition_matrix(closed)[:, states].T
+    for _ in range(_STEPS_TO_FIND_ANCHORS):
+        mass = (mass + backward @ mass) / 2
+    yield mass
+    # Along a corridor, a few steps only pile the mass up where play slows down on its way.
+    ending = 1 / (_STEPS_TO_FIND_ANCHORS * len(states))
+    yield LinearSystem((1 + ending) * sparse.eye_array(len(states)) - backward).solve(even)
 
 
 class LaurentSeries:
@@ -114,17 +139,14 @@ class LaurentSeries:
         if not amount[self._recurrent].any():
             return np.zeros(len(amount))
         by_class = np.zeros(len(amount))
-        by_class[self._class[self._anchors]] = self._per_tour(amount) / self._tour_length
+        anchors, lengths = self._tours
+        by_class[self._class[anchors]] = self._per_tour(amount, anchors) / lengths
         return by_class[self._class]
 
-    @cached_property
-    def _tour_length(self) -> Floats:
-        return self._per_tour(np.ones(len(self._class)))
-
-    def _per_tour(self, amount: Floats) -> Floats:
+    def _per_tour(self, amount: Floats, anchors: Flags) -> Floats:
         """The expected sum of `amount` on the way from each anchor back to itself."""
-        later = transition_matrix(self._chain) @ self._until_anchor(amount * self._recurrent)
-        return (amount + self._by_state(later))[self._anchors]
+        gathered = self._part(~anchors).gather(amount * self._recurrent)
+        return (amount + self._by_state(transition_matrix(self._chain) @ gathered))[anchors]
 
     def _eventual(self, class_value: Floats) -> Floats:
         """The expected value of the class in which play settles, counting 0 if it ends."""
@@ -147,19 +169,24 @@ class LaurentSeries:
             self._parts[key] = Chain(keep_states(self._chain, moving))
         return self._parts[key]
 
-    @cached_property
+    @property
     def _anchors(self) -> Flags:
-        """One state in each recurrent class: a busy one, as tours to a rare one are too long."""
-        states = np.flatnonzero(self._recurrent)
-        closed = keep_states(self._chain, self._recurrent)
-        if len(closed.reward) > len(states):  # on mere cycles, all states are as busy
-            backward, mass = transition_matrix(closed)[:, states].T, np.ones(len(states))
-            for _ in range(_STEPS_TO_FIND_ANCHORS):
-                mass = (mass + backward @ mass) / 2
-            states = states[np.argsort(-mass, kind="stable")]
-        anchors = np.zeros(len(self._class), np.bool_)
-        anchors[states[np.unique(self._class[states], return_index=True)[1]]] = True
-        return anchors
+        return self._tours.anchors
+
+    @cached_property
+    def _tours(self) -> _Tours:
+        """From a busy state in each recurrent class, as tours to a rare one are too long."""
+        states, count, found = np.flatnonzero(self._recurrent), len(self._class), []
+        for visits in _estimates_of_visits(keep_states(self._chain, self._recurrent), states):
+            ranked, anchors = states[np.argsort(-visits, kind="stable")], np.zeros(count, np.bool_)
+            anchors[ranked[np.unique(self._class[ranked], return_index=True)[1]]] = True
+            with suppress(SingularError):
+                found.append(_Tours(anchors, self._per_tour(np.ones(count), anchors)))
+                if found[-1].lengths.max(initial=0.0) <= _LONG_TOUR * len(states):
+                    break
+        if not found:
+            raise SingularError
+        return min(found, key=lambda tours: tours.lengths.max(initial=0.0))
 
     def _by_state(self, by_choice: Floats) -> Floats:
         return totals(self._chain.first_choice, by_choice)
