@@ -185,7 +185,9 @@ class _Part:
     def predict(self, weights: Singles, codes: Singles) -> Singles:
         """[sides, rank, state]."""
         used = weights[:, : self._rows].reshape(-1, codes.shape[1])
-        return self._arranged((used @ codes.T).reshape(len(weights), self._rows * len(codes)))
+        # BLAS is over twice as fast with the tall matrix on the left.
+        found = (codes @ np.ascontiguousarray(used.T)).T
+        return self._arranged(found.reshape(len(weights), self._rows * len(codes)))
 
     def settle(self, q: Singles, centres: Singles, limits: Floats) -> Singles:
         """V of each side at each state. It uses up `q`."""
