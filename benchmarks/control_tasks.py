@@ -103,10 +103,72 @@ class Ferry(Control):
         return (across, along, heading), landed * max(-2, 10 - 60 * abs(along - 0.4)), landed
 
 
+class Beam(Control):
+    """Tilt a beam to keep a ball at its middle. A step pays up to 1, until the ball falls off."""
+
+    LIMITS, ACTIONS = ([-1, -2, -0.3], [1, 2, 0.3]), 3
+
+    def start(self, rng):
+        return rng.uniform(-0.6, 0.6), 0, 0
+
+    def move(self, place, speed, tilt, action, rng):
+        speed += 0.05 * 7 * math.sin(tilt) + rng.normal(0, 0.01)
+        place += 0.05 * speed
+        return (place, speed, tilt + 0.03 * (action - 1)), max(0, 1 - abs(place)), abs(place) >= 1
+
+
+class Heating(Control):
+    """Heat a room through a slow radiator. A step costs fuel, and the distance from 20 degrees."""
+
+    LIMITS, ACTIONS = ([5, 5, -10], [30, 70, 15]), 3
+
+    def start(self, rng):
+        return rng.uniform(12, 20), 20, rng.uniform(-5, 10)
+
+    def move(self, room, radiator, outside, action, rng):
+        flow = 0.2 * (radiator - room)
+        warmer = room + 0.2 * flow - 0.05 * (room - outside)
+        after = warmer, radiator - flow + 4 * action, outside + rng.normal(0, 0.4)
+        return after, -abs(room - 20) - 0.3 * action, False
+
+
+class Storage(Control):
+    """Buy, hold or sell a unit of power. The price wanders about 5, and the store holds 8."""
+
+    LIMITS, ACTIONS = ([0, 0], [8, 10]), 3
+
+    def start(self, rng):
+        return 0, rng.uniform(3, 7)
+
+    def move(self, stored, price, action, rng):
+        bought = min(max(action - 1, -stored), 8 - stored)
+        after = stored + bought, price + 0.2 * (5 - price) + rng.normal(0, 1)
+        return after, -bought * price - 0.1 * abs(bought), False
+
+
+class Drone(Control):
+    """Hover in a plane on two rotors. A step pays up to 1 near the middle, and a wall ends it."""
+
+    LIMITS, ACTIONS = ([-2, -2, -1.5, -4, -4, -6], [2, 2, 1.5, 4, 4, 6]), 4
+
+    def start(self, rng):
+        return *rng.uniform(-1, 1, 2), 0, 0, 0, 0
+
+    def move(self, x, y, roll, drift, climb, spin, action, rng):
+        left, right = (3.5 + 3 * each for each in divmod(action, 2))
+        spin += 0.05 * (2 * (left - right) - spin) + rng.normal(0, 0.02)
+        drift += 0.05 * (left + right) * math.sin(roll)
+        climb += 0.05 * ((left + right) * math.cos(roll) - 9.8)
+        x, y, roll = x + 0.05 * drift, y + 0.05 * climb, roll + 0.05 * spin
+        crashed = max(abs(x), abs(y)) >= 2 or abs(roll) >= 1.5
+        return (x, y, roll, drift, climb, spin), max(0, 1 - math.hypot(x, y) / 3), crashed
+
+
 class Task(NamedTuple):
     make: Callable[[], gymnasium.Env]
     rewards: tuple[float, float]
     limits: tuple[list[float], list[float]] | None = None  # for the peer, where a Box has none
+    needs: str = "gymnasium"  # the module without which it is left out
 
 
 def _limited(control, steps):
@@ -130,13 +192,23 @@ CALIBRATED = {
     "Car, forces": Task(
         _three_forces("MountainCarContinuous-v0", max_episode_steps=300), (-0.1, 100)
     ),
-}
-HELD_OUT = {
     "Integrator": Task(_limited(DoubleIntegrator, 100), (-1.01, 0)),
     "Swing-up": Task(_limited(SwingUp, 200), (0, 1)),
     "Inventory": Task(_limited(Inventory, 100), (-25, 90)),
     "Ferry": Task(_limited(Ferry, 100), (-2, 10)),
     "LunarLander": Task(
-        partial(gymnasium.make, "LunarLander-v3", max_episode_steps=300), (-400, 400)
+        partial(gymnasium.make, "LunarLander-v3", max_episode_steps=300), (-400, 400), needs="Box2D"
+    ),
+}
+HELD_OUT = {
+    "Beam": Task(_limited(Beam, 200), (0, 1)),
+    "Heating": Task(_limited(Heating, 100), (-16, 0)),
+    "Storage": Task(_limited(Storage, 100), (-10.1, 10)),
+    "Drone": Task(_limited(Drone, 200), (0, 1)),
+    "Double pole": Task(
+        _three_forces("InvertedDoublePendulum-v5", max_episode_steps=200),
+        (-10, 10),
+        ([-1, -1, -1, 0, 0, -10, -10, -10, -1], [1, 1, 1, 1, 1, 10, 10, 10, 1]),
+        needs="mujoco",
     ),
 }

@@ -27,6 +27,8 @@ def timed(function, *arguments, **keywords):
 
 
 def beside_the_peer(name, task, seeds):
+    if not importlib.util.find_spec(task.needs):
+        return print(f"  {name} is left out, as {task.needs} is not installed")
     problem, rows = gapless.load(task.make(), reward_range=task.rewards), []
     gapless.learn(problem, "lsvi-ucb++", episodes=1)
     for seed in range(seeds):
@@ -49,10 +51,7 @@ def calibrated():
 def held_out():
     print("The same, on tasks that played no part in calibration")
     for name, task in HELD_OUT.items():
-        if name == "LunarLander" and not importlib.util.find_spec("Box2D"):
-            print("  LunarLander is left out, as Box2D is not installed")
-        else:
-            beside_the_peer(name, task, 5)
+        beside_the_peer(name, task, 5)
 
 
 def others():
