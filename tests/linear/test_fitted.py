@@ -11,7 +11,7 @@ from gymnasium import spaces
 import gapless
 from gapless.learners.linear.fitted.coders import Bumps, Tiles, Waves
 from gapless.learners.linear.fitted.reading import flattened
-from gapless.learners.linear.fitted.sweeps import _Regression
+from gapless.learners.linear.fitted.sweeps import Recipe, _Regression
 from gapless.model.features import RadialBasis, TileCoding
 from gapless.plugin import Turn
 from gapless.runs.request import Request
@@ -169,12 +169,33 @@ def test_a_plan_is_the_ridge_regression_with_its_bonus(plan_discount):
     assert agent.q_bounds(0, [0.4])[1] == pytest.approx(upper(weights, [0.4], top), abs=1e-4)
 
 
+@pytest.mark.parametrize("action_ridge", [0, 3, 1e6])
+def test_the_weights_of_the_actions_are_drawn_towards_their_mean(action_ridge):
+    settings = {"beta": 0, "ridge": 0.5, "plan_discount": 1, "adaptive": False, "grid": 3}
+    agent = gapless.agent(
+        "lsvi-ucb", SLIDER, action_ridge=action_ridge, replan_patience=0, **settings
+    )
+    rng, last, rows, rewards = np.random.default_rng(0), SLIDER.horizon - 1, [], []
+    for _ in range(12):
+        state, rank, reward = rng.random(1), rng.integers(2), rng.random()
+        agent.observe(0, state, 5 + rank, reward, state, terminated=True)
+        agent.end_episode()
+        fit = agent._learner.policy().fit
+        rows.append(np.kron(np.eye(2)[rank], fit.coder(np.float32(state))))
+        rewards.append(reward)
+    rows, from_mean = np.array(rows), np.kron(np.eye(2) - 0.5, np.eye(3))
+    penalty = 0.5 * np.eye(6) + action_ridge * from_mean
+    weights = np.linalg.solve(rows.T @ rows + penalty, rows.T @ rewards)
+    assert fit.tables[1].weights[last, 0, :2].ravel() == pytest.approx(weights, abs=1e-4)
+
+
 def test_a_large_regression_keeps_its_precision():
     points = np.random.default_rng(0).normal(0.5, 0.1, (20_000, 4)).astype(np.float32)
     codes = Bumps.between(np.array([[0.0] * 4, [1.0] * 4]), 3)(points)
     targets, double = 100 - points[:, 0], codes.astype(float)
     exact = np.linalg.solve(double.T @ double + 0.01 * np.eye(81), targets @ double)
-    found = _Regression(codes.copy(), np.ones(len(codes), np.float32), 0.01)(targets)
+    recipe = Recipe(np.zeros((1, 2)), 1, None, 1, True, ridge=0.01)
+    found = _Regression(codes.copy(), np.ones(len(codes), np.float32), recipe)(targets)
     assert abs(double @ (found - exact)).mean() < 0.003
 
 
@@ -375,6 +396,8 @@ def test_features_too_large_for_memory_are_refused(monkeypatch):
 def test_a_setting_with_no_effect_says_so():
     with pytest.raises(gapless.GaplessError, match="paper preset has no effect"):
         gapless.learn(NIM, "nash-lsvi", preset="paper")
+    with pytest.raises(gapless.GaplessError, match="action_ridge has no effect"):
+        gapless.learn(NIM, "nash-lsvi", features=remainder, action_ridge=1)
     agent = gapless.agent("lsvi-ucb++", gapless.load("riverswim"), beta_tilde=2)
     assert "beta_tilde has no effect while variance_slack is 0." in agent._learner.notes
 

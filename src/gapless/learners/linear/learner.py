@@ -72,6 +72,9 @@ class LsviSettings(FeatureSettings, RegressionSettings):
     random_moves: float | None = Field(None, ge=0, le=1, description="their share, in learning")
     random_episodes: int | None = Field(None, ge=0, description="after these, random moves fade")
     adaptive: bool | None = Field(None, description="scale exploration by the rewards seen")
+    action_ridge: float | None = Field(
+        None, ge=0, le=1e6, description="draws the actions' weights towards their mean"
+    )
 
 
 class FeatureLearner(Learner):

@@ -1,9 +1,10 @@
 """The linear algorithms as they run on a simulator with no list of states.
 
 They keep the papers' regression, bonus and choice of move. They depart from the compiled planner
-in four ways. Steps always share their data. A long horizon gives way to a discount, so that a
+in five ways. Steps always share their data. A long horizon gives way to a discount, so that a
 plan is a few sweeps and not one for each step. Some moves are random, since greedy play would
-repeat one episode until the next plan. And in an MDP, exploration is scaled by the rewards seen.
+repeat one episode until the next plan. And in an MDP, exploration is scaled by the rewards seen,
+and the actions' weights are drawn towards each other.
 """
 
 import math
@@ -47,8 +48,12 @@ _LONGEST_VIEW = 100  # steps, the most that the default discount looks ahead
 _MOST_GRID_AXES = 4  # past this, a grid of the default size has only its corners
 _WAVES = 128
 _EXPLORING = 0.1  # the default beta, as a share of the spread of a target
+_ACTION_RIDGE = 20.0  # in moves, since features have length 1; from 10 to 30 did about as well
 _ENDED = Point(np.zeros(0, np.float32), (), MAX, over=True)
-_FITTED_ONLY = "plan_discount", "sweeps", "random_moves", "random_episodes", "adaptive", "waves"
+_FITTED_ONLY = (
+    *("plan_discount", "sweeps", "random_moves", "random_episodes"),
+    *("adaptive", "action_ridge", "waves"),
+)
 _COMPILED_ONLY = (
     *("replan_growth", "redraw_growth", "beta_bar", "beta_tilde"),
     *("variance_slack", "monotone", "known_rewards"),
@@ -110,6 +115,14 @@ class FittedLearner(Learner):
         if self._adapts and self._is_game:
             raise SettingError("adaptive is for problems with one player. Leave it out.")
         self._recipe = self.recipe(*self._objective())
+        if coder is not None:
+            action_ridge = self._setting("action_ridge", 0.0 if self._is_game else _ACTION_RIDGE)
+            self._recipe = self._recipe._replace(action_ridge=action_ridge)
+        elif self._given.action_ridge is not None:
+            raise SettingError(
+                "action_ridge has no effect with a feature function, where all actions already "
+                "share their weights. Leave it out."
+            )
         self._patience = self._setting("replan_patience", 0.1)
         self._beta_growth = self._setting("beta_growth", 0.0)
         self._random_moves = self._setting("random_moves", 0.2 if self._is_game else 0.0)

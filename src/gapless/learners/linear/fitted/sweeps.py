@@ -36,6 +36,7 @@ class Recipe(NamedTuple):
     sides: int  # 2 keeps L as well as U
     follows_greedy: bool  # VU and VL are both read at the greedy action, not each at its own best
     ridge: float
+    action_ridge: float = 0.0  # draws the weights of the actions towards their mean
     draws: int = 0  # of random weights, in place of a bonus
     variance_floor: float | None = None  # a move's weight is floor/(floor + its variance)
     observes_min: bool = False  # a state of min's is worth the move that was made there
@@ -113,7 +114,7 @@ def _centres(recipe: Recipe, coder: Coder | None) -> Singles:
 
 
 def _require_room(recipe: Recipe, size: int, rows: int, kept: int, choices: int) -> None:
-    tables = (rows * (8 * size + 8 * recipe.sides * len(recipe.limits)) + 40 * size) * size
+    tables = (rows * (8 * size + 8 * recipe.sides * len(recipe.limits)) + 48 * size) * size
     require_memory(tables + 12 * kept * size + 16 * recipe.sides * choices, "a plan", SMALLER)
 
 
@@ -175,10 +176,11 @@ class _Part:
         hope = max(0.0, recipe.limits[0, 1]) if recipe.hopes and coder is None else 0.0
         for row, block in enumerate([*self._blocks, slice(0)][:rows]):
             features = self.codes[self._code_of_move[block]]
-            self._regressions.append(_Regression(features, shares[block], recipe.ridge))
+            self._regressions.append(_Regression(features, shares[block], recipe))
             root = self._regressions[-1].widths(beta, hope * recipe.ridge)
             draws = rng.normal(size=(recipe.draws, size))
             self.spread[row] = draws @ root if recipe.draws else root
+        self._coupling = _coupling(self._regressions[: self._rows], recipe.action_ridge)
         self._offsets = self._arranged(self._all_offsets())
         return start
 
@@ -201,17 +203,23 @@ class _Part:
         return values.clip(*limits.tolist(), out=values)
 
     def regress(self, values: Singles, layer: int) -> None:
-        targets = self._targets(values, layer)
-        for row, block in enumerate(self._blocks):
-            self.weights[layer, :, row] = self._regressions[row](targets[:, block])
+        self._fit(self._targets(values, layer), self.weights[layer])
 
     def variances(self, values: Singles) -> Singles:
         """The regression of the squared errors of U, at the first step."""
-        targets, fitted = self._targets(values, 0)[0], np.zeros_like(self.weights[0, 0])
+        errors, fitted = self._targets(values, 0)[:1], np.zeros_like(self.weights[0, :1])
         for row, block in enumerate(self._blocks):
-            means = (self.codes @ self.weights[0, 0, row])[self._code_of_move[block]]
-            fitted[row] = self._regressions[row]((targets[block] - means) ** 2)
-        return fitted
+            errors[:, block] -= (self.codes @ self.weights[0, 0, row])[self._code_of_move[block]]
+        self._fit(errors**2, fitted)
+        return fitted[0]
+
+    def _fit(self, targets: Singles, weights: Singles) -> None:
+        """From [sides, moves] into [sides, rows, size]."""
+        rows = list(zip(self._regressions, self._blocks, strict=False))
+        apart = [regression(targets[:, block]) for regression, block in rows]
+        pull = None if self._coupling is None else sum(apart) @ self._coupling
+        for row, own in enumerate(apart):
+            weights[:, row] = own if pull is None else own + pull @ self._regressions[row].inverse
 
     def _targets(self, values: Singles, layer: int) -> Singles:
         later = self._recipe.discount * values.take(self._after, axis=1)
@@ -254,7 +262,7 @@ def _encoded(coder: Coder | None, numbers: Singles) -> Singles:
 class _Regression:
     """Σ and its inverse need double precision: rounding them would shift every prediction."""
 
-    def __init__(self, features: Singles, shares: Singles, ridge: float) -> None:
+    def __init__(self, features: Singles, shares: Singles, recipe: Recipe) -> None:
         """It uses up `features`."""
         size, roots = features.shape[1], np.sqrt(shares)[:, None]
         features *= roots
@@ -263,9 +271,11 @@ class _Regression:
             chunk = features[first : first + _CHUNK].astype(np.float64)
             gram += chunk.T @ chunk
             self._total += roots[first : first + _CHUNK, 0] @ chunk
-        gram.flat[:: size + 1] += ridge + _JITTER * gram.trace()
-        self._root: Floats = lapack.dtrtri(np.linalg.cholesky(gram), lower=True)[0]
-        self._inverse = self._root.T @ self._root
+        gram.flat[:: size + 1] += recipe.ridge + _JITTER * gram.trace()
+        root = self._root = _inverse_root(gram)
+        if recipe.action_ridge:
+            root = _inverse_root(gram + recipe.action_ridge * np.eye(size))
+        self.inverse: Floats = root.T @ root
         self._weighted = np.multiply(features, roots, out=features)
 
     def widths(self, beta: float, pull: float) -> Floats:
@@ -275,10 +285,28 @@ class _Regression:
         """
         if not pull:
             return beta * self._root
-        both = np.vstack([beta * self._root, pull * self._inverse])
+        both = np.vstack([beta * self._root, pull * self.inverse])
         return np.asarray(np.linalg.qr(both, mode="r"))
 
     def __call__(self, targets: Singles) -> Floats:
         """The weights for each row of targets. What they have in common is summed exactly."""
         common = targets.sum(axis=-1, keepdims=True) / max(1, targets.shape[-1])
-        return ((targets - common) @ self._weighted + common * self._total) @ self._inverse
+        return ((targets - common) @ self._weighted + common * self._total) @ self.inverse
+
+
+def _coupling(regressions: list[_Regression], action_ridge: float) -> Floats | None:
+    """From the sum of the rows' separate weights to action_ridge × the mean of their joint ones.
+
+    What decides a move is a small difference between large values. Fitted apart, each on the
+    states where it happened to be played, the actions would differ mostly by their errors. So the
+    loss also has action_ridge·Σ‖w − mean‖², and then w = inverse·(Φᵀtargets + action_ridge·mean).
+    """
+    if not action_ridge:
+        return None
+    whole = (1 + _JITTER) * len(regressions) * np.eye(len(regressions[0].inverse))
+    root = _inverse_root(whole - action_ridge * sum(each.inverse for each in regressions))
+    return action_ridge * root.T @ root
+
+
+def _inverse_root(gram: Floats) -> Floats:
+    return np.asarray(lapack.dtrtri(np.linalg.cholesky(gram), lower=True)[0])
