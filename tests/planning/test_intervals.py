@@ -63,6 +63,21 @@ def test_nothing_is_claimed_where_both_players_may_circle_for_nothing():
     assert by_intervals(deterministic([1, -1, 1], [(2, -1), (1, 0)], [(2, 1), (0, 0)], [])) is None
 
 
+def test_a_state_out_of_reach_does_not_get_the_middle_of_a_wide_interval(monkeypatch):
+    """Neither player would leave a cycle whose rewards cancel out, so its value is undefined."""
+    monkeypatch.setattr(total, "_OUTCOMES_WORTH_A_TOLERANCE", 0)
+    moves = [
+        [[(1, 4, 0)], [(0.5, 2, 0), (0.5, 4, 0)]],
+        [[(1, 4, 2)], [(1, 3, -1)]],
+        [[(1, 0, 0)]],
+        [[(1, 1, 1)], [(1, 2, -2)], [(1 / 3, 1, 0), (2 / 3, 2, 0)]],
+        [],
+    ]
+    problem = naive.as_problem(naive.Game([1, -1, 1, 1, 1], moves), discount=1)
+    values = gapless.solve(problem, tolerance=0.01).node_values
+    assert values == pytest.approx([0, np.nan, 0, np.nan, 0], nan_ok=True)
+
+
 def test_nothing_is_claimed_of_a_cycle_that_gains_for_ever():
     assert by_intervals(deterministic([1, 1, 1], [(2, 9), (1, 1e-9)], [(0, 0)], [])) is None
 

@@ -44,6 +44,7 @@ from gapless.planning.lookahead import (
 )
 from gapless.planning.systems import SingularError
 
+TIGHT = 1e-8  # an error within this share of the largest value is not worth more work
 _LEAST_BONUS = 1e-250  # keeps the inequalities strict where every value is 0, and covers underflow
 _LARGEST_FLOAT = float(np.finfo(np.float64).max)
 _SETTLED = 4 * EPSILON  # a relative move that the bonus covers
@@ -123,7 +124,7 @@ def solve_by_intervals(
     """The total reward, or None if the sweeps made too little progress.
 
     The error is the widest interval at `start`, so it covers both strategies too. With
-    `everywhere`, it covers all that `start` can reach.
+    `everywhere`, it covers all that `start` can reach, and other vague values become NaN.
     """
     order, count = search_order(table), len(table.owner)
     sizes = order.first[1:] - order.first[:-1]
@@ -136,7 +137,13 @@ def solve_by_intervals(
     error = (found.width if everywhere else found.width[start]).max()
     if everywhere and error > tolerance and error > found.width[start].max():
         error = found.width.max(where=reachable_states(table, start), initial=0.0)
+        allowed = max(error, tolerance, TIGHT * largest_finite(found.values))
+        found.values[found.width > allowed] = np.nan
     return Values(found.values, found.play, float(error))
+
+
+def largest_finite(values: Floats) -> float:
+    return float(np.abs(values).max(where=np.isfinite(values), initial=0.0))
 
 
 def _run(table: Table, work: _Work, found: _Found, share: float) -> bool:

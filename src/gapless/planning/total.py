@@ -47,7 +47,7 @@ from gapless.model.space import MAX, MIN
 from gapless.model.table import Table
 from gapless.planning.backup import EPSILON, Rounding, Values, settle, stakes, sweep_order
 from gapless.planning.chains import ELIMINATED_GROUP, Chain
-from gapless.planning.intervals import solve_by_intervals
+from gapless.planning.intervals import TIGHT, largest_finite, solve_by_intervals
 from gapless.planning.laurent import (
     improved_strategies,
     optimal_strategies,
@@ -59,8 +59,7 @@ from gapless.planning.systems import SingularError
 
 _OUTCOMES_OF_A_LARGE_TABLE = 20_000  # a smaller one is solved in less time than more code loads
 _OUTCOMES_WORTH_A_TOLERANCE = 1_000  # strategy iteration cannot stop early, but intervals can
-_TIGHT = 1e-8  # these are shares of the largest value
-_PLATEAUS = 1e-13, 1e-10, 1e-7, 1e-4
+_PLATEAUS = 1e-13, 1e-10, 1e-7, 1e-4  # shares of the largest value
 _BONUS = 4  # in units of rounding: one to find u, one to check it, one for δ, one to spare
 
 
@@ -72,8 +71,11 @@ def solve_total(table: Table, start: Ints, tolerance: float = 0.0) -> Values:
     swept = solve_by_sweeps(table, start, tolerance) if is_large(table, tolerance) else None
     if swept is None:
         return _solve_by_strategies(table, start)
-    values, _, error = swept
-    if error is not None and (error <= tolerance or error <= _TIGHT * _largest_finite(values)):
+    values, play, error = swept
+    if (vague := np.isnan(values)).any():  # only out of reach
+        others = _solve_from(_without_rounded_zeros(table), np.flatnonzero(vague))
+        values[vague], play[vague] = (each[vague] for each in others)
+    if error is not None and (error <= tolerance or error <= TIGHT * largest_finite(values)):
         return swept
     # Ties may let play wander for ages, which only the merging of plateaus cures.
     with suppress(SingularError):
@@ -129,7 +131,7 @@ def solve_without_idling(
         return None
     deciding = ~terminal_states(table) & (home == np.arange(len(home)))
     chosen = np.argsort(holder, kind="stable")[(smaller.first_choice[:-1] + found.play)[deciding]]
-    return found._replace(play=_routed(table, idle, chosen))
+    return found._replace(values=found.values[home], play=_routed(table, idle, chosen))
 
 
 def _routed(table: Table, idle: Flags, chosen: Ints) -> Ints:
@@ -201,19 +203,15 @@ def _proved_error(table: Table, start: Ints, values: Floats, play: Ints) -> floa
 def _best_reply_limit(table: Table, start: Ints, values: Floats, play: Ints, player: int) -> Floats:
     """A bound on how well `player` can do against the other player's part of `play`."""
     replies, estimate = replies_of(table, play, player), player * values
-    best, scale = tight_ceilings(replies, start, estimate), _largest_finite(estimate)
+    best, scale = tight_ceilings(replies, start, estimate), largest_finite(estimate)
     for other in (
         _chain_ceilings,
         partial(_ceilings_despite_cycles, start=start, estimate=estimate),
     ):
-        if not np.all(best[start] <= estimate[start] + _TIGHT * scale):
+        if not np.all(best[start] <= estimate[start] + TIGHT * scale):
             with suppress(SingularError):
                 best = np.minimum(best, other(replies))
     return player * best
-
-
-def _largest_finite(values: Floats) -> float:
-    return float(np.abs(values).max(where=np.isfinite(values), initial=0.0))
 
 
 def _chain_ceilings(table: Table) -> Floats:
@@ -284,10 +282,10 @@ def replies_of(table: Table, play: Ints, player: int) -> Table:
 def tight_ceilings(table: Table, start: Ints, estimate: Floats) -> Floats:
     """Upper bounds on the values. Plateaus are merged until they are near the estimate."""
     best = np.full(len(estimate), np.inf)
-    scale = _largest_finite(estimate)
+    scale = largest_finite(estimate)
     for flat in (None, *(share * scale for share in _PLATEAUS)):
         best = np.minimum(best, ceilings(table, estimate, flat))
-        if np.all(best[start] <= estimate[start] + _TIGHT * scale):
+        if np.all(best[start] <= estimate[start] + TIGHT * scale):
             break
     return best
 
