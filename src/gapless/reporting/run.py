@@ -45,7 +45,8 @@ def of_runs(runs: Sequence[Run]) -> list[Fact]:
         f"{mean('rounds')} with {request.agents} agents, {mean('discarded')} episodes discarded"
     )
     recent = min(RECENT_EPISODES, first.episodes + first.discarded)
-    recent_return = mean("recent_return", f"{{}} over the last {recent} episodes")
+    in_audit = ", those of the audit included" * bool(first.audited)
+    recent_return = mean("recent_return", f"{{}} over the last {recent} episodes{in_audit}")
     whose = ", of the certificate's policy" if first.certificate else ""
     against = "" if request.opponent is None else f" against {name_of(request.opponent)}"
     return [

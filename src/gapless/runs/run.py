@@ -75,7 +75,7 @@ class Run:
         audited: how many of the episodes were played for the certificate alone.
         rounds, discarded: the rounds of concurrent agents, and the episodes that they wasted.
         switches: how often the learner changed its policy, or planned anew.
-        recent_return: the mean return of the last 30 episodes.
+        recent_return: the mean return of the last 30 episodes, those of an audit included.
         seconds: the time in the learning loop alone.
         mixture: all past policies, where the algorithm keeps them.
         curve: a data frame of running totals.
