@@ -30,6 +30,17 @@ TUNED_ON = {
     "random-mdp": (partial(gapless.load, "random-mdp", states=200, actions=4, successors=30), 0.2),
     "inventory": (partial(gapless.load, inventory.Exact()), 2.4),
     "icu-sepsis": (partial(gapless.load, "icu-sepsis", 50, admissible=True), 0.1),
+    "FrozenLake8x8": (partial(gapless.load, "gym:FrozenLake8x8-v1", 100), 0.1),
+    "riverswim-10": (partial(gapless.load, "riverswim", states=10), 0.2),
+    "random-mdp-60": (
+        partial(gapless.load, "random-mdp", states=60, actions=6, successors=8),
+        0.15,
+    ),
+    "maintenance": (
+        partial(gapless.load, Path(inventory.__file__).with_name("maintenance.csv"), 24),
+        40,
+    ),
+    "cliff": (partial(gapless.load, "gym:CliffWalkingSlippery-v1", 40), 4),
 }
 
 
