@@ -63,7 +63,7 @@ class Fit:
     _known_rows: dict[Hashable, Ints | slice] = field(default_factory=dict, init=False)
 
     def values(self, step: int, point: Point, side: int) -> Singles:
-        """U or L of each action, not yet clipped."""
+        """U or L of each action, not yet clipped, and less the centre."""
         if (table := self.tables.get(point.player)) is None:
             raise ProblemError("This policy was learned for one player, so it cannot play min.")
         layer = min(step, len(table.weights) - 1)
@@ -72,9 +72,10 @@ class Fit:
             spread = point.numbers.dot(table.spread[0].T)
         else:
             code, rows = self.coder(point.numbers), self._rows(point)
-            means, spread = table.weights[layer, side, rows].dot(code), table.spread[rows] @ code
+            means = table.weights[layer, side, rows].dot(code)
+            spread = table.spread[rows].reshape(-1, len(code)).dot(code).reshape(len(means), -1)
         means += offset(spread, side, self.is_drawn)
-        return means + centre if (centre := self.centres[layer, side]) else means
+        return means
 
     @property
     def sides(self) -> int:

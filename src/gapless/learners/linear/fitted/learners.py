@@ -197,7 +197,8 @@ class FittedLearner(Learner):
     def q_bounds(self, step: int, seen: Point) -> tuple[Floats | None, Floats]:
         fit, limits = self._fits[-1], self._recipe.limits
         values = np.array([fit.values(step, seen, side) for side in range(fit.sides)], np.float64)
-        values = values.clip(*limits[min(step, len(limits) - 1)])
+        layer = min(step, len(limits) - 1)
+        values = (values + fit.centres[layer, :, None]).clip(*limits[layer])
         return values[1] if fit.sides > 1 else None, values[0]
 
     def value_bracket(self, seen: None) -> Bracket:

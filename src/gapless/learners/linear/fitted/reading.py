@@ -48,7 +48,7 @@ class Reader:
             self.warned |= check_lengths(numbers, quiet=self.warned, most=_LARGEST)
         else:
             numbers = seen if self.is_box else _spread_out(flattened(seen), self.categories)
-            if np.count_nonzero(abs(numbers) <= _LARGEST) < len(numbers):
+            if not np.vdot(numbers, numbers) <= _LARGEST**2:
                 raise _not_numbers(turn.observation)
         if numbers.shape[-1] != self.length:
             self._take_length(numbers.shape[-1], turn)
