@@ -1,6 +1,6 @@
 """How soon an installed wheel gives its first results. It needs the package index.
 
-`start.py COMMIT` measures that commit's wheel too, by turns with this one.
+`start.py COMMIT` also times the short commands of that commit's wheel, by turns with this one's.
 """
 
 import io
@@ -24,7 +24,6 @@ SHORT = {
     "solve, with a discount": "solve examples/machine.csv --discount 0.95",
     "evaluate": "evaluate examples/machine.csv examples/machine-new.csv --horizon 10 "
     "--baseline examples/machine-policy.csv --until-decided",
-    "decide": "decide examples/trials.csv --policy new --baseline old --binary --planned 200",
 }
 
 
@@ -42,6 +41,11 @@ class Install:
         uv("build", "--wheel", "--python", sys.executable, "--out-dir", folder, source)
         uv("venv", "--python", sys.executable, self.environment)
         uv("pip", "install", "--python", self.python, *folder.glob("*.whl"))
+        self.new_home()
+
+    def new_home(self):
+        shutil.rmtree(self.home, ignore_errors=True)
+        shutil.copytree(HERE.parent / "examples", self.home / "examples")
 
     def remove(self, pattern):
         for file in list(self.environment.rglob(pattern)):
@@ -49,8 +53,7 @@ class Install:
 
     def first_and_later(self):
         """With a new home, so with no cache of Matplotlib's fonts, and nothing compiled here."""
-        shutil.rmtree(self.home, ignore_errors=True)
-        shutil.copytree(HERE.parent / "examples", self.home / "examples")
+        self.new_home()
         self.remove("__pycache__/*.compiled")
         return self.seconds(LEARN), min(self.seconds(LEARN) for _ in range(2))
 
@@ -89,8 +92,8 @@ with tempfile.TemporaryDirectory() as scratch:
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             archive.extractall(source, filter="data")
         installs[f"at {commit}"] = Install(source, source.parent)
-    for name, install in installs.items():
-        first_learn(f"The first learn {name}, with no bytecode", install, "*.pyc")
-        first_learn(f"The first learn {name}", install)
+    now = installs["now"]
+    first_learn("The first learn, with no bytecode", now, "*.pyc")
+    first_learn("The first learn", now)
     short_commands(installs)
-    first_learn("The first learn, if the wheel's code does not fit", installs["now"], "*.compiled")
+    first_learn("The first learn, if the wheel's code does not fit", now, "*.compiled")

@@ -10,6 +10,7 @@ import numpy as np
 import gapless
 from gapless._base.compiled import light_entry
 from gapless.model.graph import discounted_extremes
+from gapless.planning.laurent import optimal_strategies
 from tests.varied import KINDS, varied_problem
 
 HEAVY = (
@@ -37,7 +38,7 @@ def test_short_commands_import_only_what_they_need():
         f"evaluate {machine} examples/machine-new.csv --horizon 10 --until-decided "
         "--baseline examples/machine-policy.csv": "numpy polars",
         "decide examples/trials.csv --policy new --baseline old --binary": "numpy polars",
-        f"solve {machine} --discount 0.95": "numpy polars scipy.sparse",
+        f"solve {machine} --discount 0.95": "numpy polars",
     }
     command, root = [sys.executable, "-c", SCRIPT, *loaded_by_then], Path(__file__).parents[2]
     done = subprocess.run(command, cwd=root, text=True, capture_output=True, check=True)
@@ -52,6 +53,7 @@ def figures():
             yield solution.node_values, solution.policy.play, solution.error, solution.min_gap
             yield gapless.evaluate(problem, "random").value
             yield discounted_extremes(problem.finite().table, problem.start.states, 0.5)
+        yield optimal_strategies(problem.finite().table)
 
 
 def test_plain_python_gives_the_same_bits_as_compiled_code(monkeypatch):

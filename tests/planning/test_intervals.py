@@ -146,7 +146,7 @@ def test_a_large_table_on_which_intervals_give_up_is_still_solved(monkeypatch):
     [
         ("random-game", {"states": 50, "horizon": 30}),
         ("random-game", {"states": 50, "horizon": 30, "discount": 0.9}),
-        ("random-game", {"states": 50, "discount": 0.99}),
+        ("random-game", {"states": 100, "discount": 0.99}),
         ("random-game", {"states": 50, "average": True}),
         ("pig", {"target": 20}),
     ],

@@ -33,15 +33,16 @@ def keep_choices(table: Table, kept: Flags) -> Table:
     if kept.all():
         return table
     sizes = np.diff(table.first_outcome)
-    outcomes = np.repeat(kept, sizes)
+    # Taking by index is several times as fast as by flags.
+    choices, outcomes = np.flatnonzero(kept), np.flatnonzero(np.repeat(kept, sizes))
     return Table(
         table.owner,
-        offsets(kept.astype(np.int64))[table.first_choice],
-        offsets(sizes[kept]),
-        table.mean_reward[kept],
-        table.next_state[outcomes],
-        table.probability[outcomes],
-        table.reward[outcomes],
+        offsets(kept.astype(np.int64)).take(table.first_choice),
+        offsets(sizes.take(choices)),
+        table.mean_reward.take(choices),
+        table.next_state.take(outcomes),
+        table.probability.take(outcomes),
+        table.reward.take(outcomes),
     )
 
 

@@ -7,10 +7,11 @@ strategy iteration supplies better values. The error reported always comes from 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from gapless._base.arrays import Floats, Ints
+from gapless._base.arrays import Floats, Ints, groups
 from gapless.model.policy import OPEN
 from gapless.model.space import MAX
 from gapless.model.table import Table
@@ -21,6 +22,7 @@ from gapless.planning.laurent import optimal_strategies
 _SWEEPS_BEFORE_STRATEGY_ITERATION = 500
 # Following a policy can make a game's values cycle, so it is done in the first rounds only.
 _ROUNDS_THAT_FOLLOW, _SWEEPS_THAT_FOLLOW = 12, 8
+_MOST_DENSE_CELLS = 10_000  # choices × states
 
 
 def solve_discounted(table: Table, discount: float, tolerance: float) -> Values:
@@ -37,7 +39,8 @@ def _iterate(
 ) -> tuple[Values, bool]:
     states = np.arange(len(values), dtype=np.int32)
     play, updated = np.empty(len(values), np.int64), np.empty(len(values))
-    rounding, follow = Rounding.of(table), _follower(table, discount)
+    is_small = len(table.mean_reward) * len(values) <= _MOST_DENSE_CELLS
+    rounding, follow = Rounding.of(table), (_evaluator if is_small else _follower)(table, discount)
     for sweep in range(_SWEEPS_BEFORE_STRATEGY_ITERATION):
         if 1 < sweep <= _ROUNDS_THAT_FOLLOW:
             values = follow(play, values)
@@ -76,6 +79,22 @@ def _follower(table: Table, discount: float) -> Callable[[Ints, Floats], Floats]
         return values
 
     return follow
+
+
+def _evaluator(table: Table, discount: float) -> Callable[[Ints, Floats], Floats]:
+    """Like `_follower`, but to the limit. On a small table that is quicker than importing SciPy."""
+    count, moving = len(table.owner), np.diff(table.first_choice) > 0
+    transitions = np.zeros((len(table.mean_reward) + 1, count))
+    np.add.at(transitions, (groups(table.first_outcome), table.next_state), table.probability)
+    rewards = np.append(table.mean_reward, 0.0)
+
+    def evaluate(play: Ints, values: Floats) -> Floats:
+        choice = np.where(moving, table.first_choice[:-1] + play, len(table.mean_reward))
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(np.eye(count) - discount * transitions[choice], rewards[choice])
+        return values
+
+    return evaluate
 
 
 def solve_state_by_state(

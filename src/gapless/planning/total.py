@@ -26,7 +26,7 @@ from functools import partial
 
 import numpy as np
 
-from gapless._base.arrays import Flags, Floats, Ints, groups, totals
+from gapless._base.arrays import Flags, Floats, Ints, groups, offsets, totals
 from gapless.model.graph import (
     any_outcome,
     can_reach,
@@ -341,21 +341,19 @@ def _level(table: Table, estimate: Floats, flat: float) -> Flags:
 
 def with_stops(table: Table, states: Flags, prizes: Floats | None = None) -> Table:
     """`table` with one more terminal state, to which `states` may move for their prize or 0."""
-    count, end = int(states.sum()), len(states)
-    paid = np.zeros(count) if prizes is None else prizes[states]
-    extended = Table(
+    end, paid = len(states), 0.0 if prizes is None else prizes[states]
+    choices = table.first_choice[1:][states]  # each stop comes after its state's other choices
+    outcomes = table.first_outcome[choices]
+    first_choice = table.first_choice + offsets(states.astype(np.int64))
+    return Table(
         np.full(end + 1, MAX, np.int8),
-        np.r_[table.first_choice, table.first_choice[-1]],
-        np.r_[table.first_outcome, table.first_outcome[-1] + 1 + np.arange(count)],
-        np.r_[table.mean_reward, paid],
-        np.r_[table.next_state, np.full(count, end, np.int32)],
-        np.r_[table.probability, np.ones(count)],
-        np.r_[table.reward, paid],
+        np.append(first_choice, first_choice[-1]),
+        offsets(np.insert(np.diff(table.first_outcome), choices, 1)),
+        np.insert(table.mean_reward, choices, paid),
+        np.insert(table.next_state, outcomes, end),
+        np.insert(table.probability, outcomes, 1.0),
+        np.insert(table.reward, outcomes, paid),
     )
-    if count == 0:
-        return extended
-    state = np.r_[groups(table.first_choice), np.flatnonzero(states)]
-    return regroup(extended, np.arange(len(state)), state)
 
 
 def _potential(table: Table, guess: Floats) -> tuple[Floats, Flags]:
