@@ -39,8 +39,7 @@ def _iterate(
 ) -> tuple[Values, bool]:
     states = np.arange(len(values), dtype=np.int32)
     play, updated = np.empty(len(values), np.int64), np.empty(len(values))
-    is_small = len(table.mean_reward) * len(values) <= _MOST_DENSE_CELLS
-    rounding, follow = Rounding.of(table), (_evaluator if is_small else _follower)(table, discount)
+    rounding, follow = Rounding.of(table), _follower(table, discount)
     for sweep in range(_SWEEPS_BEFORE_STRATEGY_ITERATION):
         if 1 < sweep <= _ROUNDS_THAT_FOLLOW:
             values = follow(play, values)
@@ -62,39 +61,34 @@ def _iterate(
 
 
 def _follower(table: Table, discount: float) -> Callable[[Ints, Floats], Floats]:
-    """A function that takes values through sweeps which keep to the given actions."""
-    from scipy import sparse
+    """A function that takes values through sweeps which keep to the given actions.
 
+    On a small table it solves for their limit, which is quicker than importing SciPy.
+    """
     # An empty last row stands in for the choice that a terminal state does not have.
     first = np.append(table.first_outcome, table.first_outcome[-1]).astype(np.int32)
     shape = len(first) - 1, len(table.owner)
-    transitions = sparse.csr_array((table.probability, table.next_state, first), shape)
+    if is_small := len(table.mean_reward) * len(table.owner) <= _MOST_DENSE_CELLS:
+        transitions = np.zeros(shape)
+        np.add.at(transitions, (groups(first), table.next_state), table.probability)
+    else:
+        from scipy import sparse
+
+        transitions = sparse.csr_array((table.probability, table.next_state, first), shape)
     rewards, moving = np.append(table.mean_reward, 0.0), np.diff(table.first_choice) > 0
 
     def follow(play: Ints, values: Floats) -> Floats:
         choice = np.where(moving, table.first_choice[:-1] + play, len(table.mean_reward))
         chain, reward = transitions[choice], rewards[choice]
+        if is_small:
+            with suppress(np.linalg.LinAlgError):
+                values = np.linalg.solve(np.eye(len(values)) - discount * chain, reward)
+            return values
         for _ in range(_SWEEPS_THAT_FOLLOW):
             values = reward + discount * (chain @ values)
         return values
 
     return follow
-
-
-def _evaluator(table: Table, discount: float) -> Callable[[Ints, Floats], Floats]:
-    """Like `_follower`, but to the limit. On a small table that is quicker than importing SciPy."""
-    count, moving = len(table.owner), np.diff(table.first_choice) > 0
-    transitions = np.zeros((len(table.mean_reward) + 1, count))
-    np.add.at(transitions, (groups(table.first_outcome), table.next_state), table.probability)
-    rewards = np.append(table.mean_reward, 0.0)
-
-    def evaluate(play: Ints, values: Floats) -> Floats:
-        choice = np.where(moving, table.first_choice[:-1] + play, len(table.mean_reward))
-        with suppress(np.linalg.LinAlgError):
-            return np.linalg.solve(np.eye(count) - discount * transitions[choice], rewards[choice])
-        return values
-
-    return evaluate
 
 
 def solve_state_by_state(
