@@ -20,6 +20,7 @@ wealth, with each return at the optimal value of its start, begins with a mean o
 one of the same list of lengths, each with a share of δ.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -112,10 +113,9 @@ def _earned(log: CheckedLog, player: int, budget: Budget, seed: int) -> Range:
     own, limits = (
         (returns.low, (bottom, top)) if player == MAX else (-returns.high, (-top, -bottom))
     )
-    samples = [own]
+    samples: Iterable[Floats] = [own]
     if log.may_start_otherwise:
-        drawn = (_drawn_starts(log, size, seed) for size in _SPLITS if size <= log.episodes)
-        samples = [_from_starts(log, starts, own, limits[0]) for starts in drawn]
+        samples = _from_drawn_starts(log, own, limits[0], seed)
         budget = budget.each_of(len(_SPLITS))
     bounds = (Tally.of(each, limits).lower_bound(budget.delta, Bets.ladder()) for each in samples)
     least = log.chance_of_a_move * max(bounds)
@@ -129,10 +129,16 @@ def _drawn_starts(log: CheckedLog, count: int, seed: int) -> Ints:
     return generator(seed, Purpose.REPLAY).choice(start.states, count, p=chance / chance.sum())
 
 
-def _from_starts(log: CheckedLog, starts: Ints, returns: Floats, least: float) -> Floats:
-    """A return for each of `starts`, in any order: the log's first from there, and then `least`."""
+def _from_drawn_starts(
+    log: CheckedLog, returns: Floats, least: float, seed: int
+) -> Iterator[Floats]:
+    """For each length, a return for each drawn start: the log's first from there, then `least`."""
     began = log.moves.state[log.moves.step == 0]
     order = np.argsort(began, kind="stable")
-    turn = np.arange(len(began)) - began[order].searchsorted(began[order])
-    taken = order[turn < np.bincount(starts, minlength=began.max() + 1)[began[order]]]
-    return np.r_[returns[taken], np.full(len(starts) - len(taken), least)]
+    began, returns = began[order], returns[order]
+    turn = np.arange(len(began)) - began.searchsorted(began)
+    sizes = [size for size in _SPLITS if size <= log.episodes]
+    starts = _drawn_starts(log, sizes[-1], seed)
+    for size in sizes:
+        taken = returns[turn < np.bincount(starts[:size], minlength=began[-1] + 1)[began]]
+        yield np.r_[taken, np.full(size - len(taken), least)]
