@@ -234,9 +234,7 @@ class GuardedSimulator:
     def _checked(self, state: Name) -> Name:
         if not isinstance(state, np.ndarray):
             return state
-        # One product clears nearly every state, and is far quicker than a test of each number.
-        is_suspect = state.dtype.kind == "f" and not math.isfinite(np.vdot(state, state))
-        if is_suspect and not np.isfinite(state).all():
+        if state.dtype.kind == "f" and np.count_nonzero(np.isfinite(state)) < state.size:
             raise SimulatorError(f"{self._culprit} returned a state with NaN or infinity: {state}.")
         return state.copy()  # the simulator may go on to change it in place
 
