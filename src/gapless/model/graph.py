@@ -33,7 +33,7 @@ def keep_choices(table: Table, kept: Flags) -> Table:
     if kept.all():
         return table
     sizes = np.diff(table.first_outcome)
-    # Taking by index is several times as fast as by flags.
+    # Where few are kept, taking by index is up to twice as fast as by flags.
     choices, outcomes = np.flatnonzero(kept), np.flatnonzero(np.repeat(kept, sizes))
     return Table(
         table.owner,
